@@ -1,0 +1,1 @@
+"""The batched generator and the decorator on top of it."""

@@ -1,0 +1,50 @@
+"""Every limit on an input or a cache. Past one, an error names it; nothing is truncated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+from .errors import GrammarError
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """Pass one as `limits=` to a front end (inputs) or to `Vocabulary` (states and caches)."""
+
+    max_source_bytes: int = 4 * MIB
+    """Size of a schema, regex or grammar. Four times the largest real schema that we know."""
+    max_depth: int = 128
+    """Nesting in the source. Real schemas stay under 60."""
+    max_repeat: int = 100_000_000
+    """A count in a repeat, a length or a number of items. Counts are never unrolled."""
+    max_choices: int = 100_000
+    """Values in one enum or choice."""
+    max_branches: int = 512
+    """Alternatives that combining subschemas may leave for one value."""
+    max_work: int = 200_000
+    """Steps of lowering one constraint: subschemas combined, rules expanded, nodes made."""
+    max_states: int = 50_000
+    """Automaton states that one question (can this text still be completed?) may visit."""
+    max_cache_bytes: int = 192 * MIB
+    """Automata and token sets that a vocabulary shares between its grammars."""
+    max_grammar_cache_bytes: int = 48 * MIB
+    """Compiled grammars and their masks that a vocabulary keeps for reuse."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, int) or value < 0:
+                raise ValueError(f"Limits.{field.name} must be a whole number from 0, not {value!r}")
+
+    def exceeded(self, name: str, what: str, *, pointer: str | None = None) -> GrammarError:
+        """The error for going past the limit called `name`."""
+        return GrammarError(
+            f"{what} exceeds the limit {name}={getattr(self, name):,}",
+            fix=f"simplify the constraint, or pass limits=Limits({name}=...) with a higher value",
+            pointer=pointer,
+        )
+
+
+DEFAULT_LIMITS = Limits()

@@ -1,0 +1,149 @@
+"""The IR as the engine reads it: a flat list of nodes that refer to each other by index.
+
+A program is plain bytes, so it is its own cache key and can come from another process.
+`csrc/program.cpp` reads it; the two files define the format together. It is never stored.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from typing_extensions import assert_never
+
+from . import ir, rx
+
+if TYPE_CHECKING:
+    from .vocabulary import Vocabulary
+
+Program: TypeAlias = bytes
+
+_UNBOUNDED = 0xFFFFFFFF
+_WORDS, _TERMINAL, _TOKENS, _SEQUENCE, _CHOICE, _REPEAT, _FRAME = range(7)
+_RX_CHARS, _RX_TEXT, _RX_CONCAT, _RX_UNION, _RX_AND, _RX_NOT = range(6)
+_RX_REPEAT, _RX_SHORTEST, _RX_AHEAD, _RX_MULTIPLE, _RX_AUTOMATON = range(6, 11)
+
+
+def _bound(count: int | None) -> int:
+    return _UNBOUNDED if count is None else min(count, _UNBOUNDED - 1)
+
+
+def _operands(regex: rx.Regex) -> tuple[rx.Regex, ...]:
+    match regex:
+        case rx.Concat(parts) | rx.Union(parts) | rx.Intersection(parts):
+            return parts
+        case rx.Repeat(body) | rx.Complement(body) | rx.Shortest(body) | rx.Ahead(body):
+            return (body,)
+        case _:
+            return ()
+
+
+def _regex_words(regex: rx.Regex, operands: list[int]) -> list[int]:
+    match regex:
+        case rx.Chars(ranges):
+            return [_RX_CHARS, len(ranges), *[end for pair in ranges for end in pair]]
+        case rx.Text(text):
+            return [_RX_TEXT, len(text), *map(ord, text)]
+        case rx.Concat():
+            return [_RX_CONCAT, len(operands), *operands]
+        case rx.Repeat(_, low, high):
+            return [_RX_REPEAT, *operands, _bound(low), _bound(high)]
+        case rx.Union():
+            return [_RX_UNION, len(operands), *operands]
+        case rx.Intersection():
+            return [_RX_AND, len(operands), *operands]
+        case rx.Complement():
+            return [_RX_NOT, *operands]
+        case rx.Shortest():
+            return [_RX_SHORTEST, *operands]
+        case rx.Ahead():
+            return [_RX_AHEAD, *operands]
+        case rx.Multiple(modulus):
+            return [_RX_MULTIPLE, modulus]
+        case rx.Automaton(moves, finals):
+            out = [_RX_AUTOMATON, len(moves)]
+            for state, row in enumerate(moves):
+                out += (state in finals, len(row), *[value for move in row for value in move])
+            return out
+        case _:
+            assert_never(regex)
+
+
+def encode_regex(root: rx.Regex) -> bytes:
+    """Each node after its operands, the root last."""
+    out: list[int] = []
+    index: dict[rx.Regex, int] = {}
+    stack: list[tuple[rx.Regex, tuple[rx.Regex, ...] | None]] = [(root, None)]
+    while stack:
+        regex, operands = stack.pop()
+        if regex in index:
+            continue
+        if operands is None and (operands := _operands(regex)):
+            stack.append((regex, operands))
+            stack += [(operand, None) for operand in operands]
+            continue
+        out += _regex_words(regex, [index[operand] for operand in operands])
+        index[regex] = len(index)
+    return array("I", out).tobytes()
+
+
+class _Numbering(dict[ir.Expr, int]):
+    """Gives a node the next index when it is first mentioned."""
+
+    def __init__(self) -> None:
+        self.order: list[Any] = []
+
+    def __missing__(self, node: ir.Expr) -> int:
+        index = self[node] = len(self.order)
+        self.order.append(node)
+        return index
+
+
+def flatten(root: ir.Expr, vocabulary: Vocabulary | None) -> Program:
+    """The number of words, the words (nodes from the root on), then the byte strings in order of use."""
+    out: list[int] = [0]
+    strings: list[bytes] = []
+    numbering = _Numbering()
+    index: Callable[[ir.Expr], int] = numbering.__getitem__
+    index(root)
+    # Comparing types takes half the time of a `match` here, and this loop is part of every first mask.
+    for node in numbering.order:
+        kind = type(node)
+        if kind is ir.Sequence:
+            out += (_SEQUENCE, len(node.parts), *map(index, node.parts))
+        elif kind is ir.Words:
+            out += (_WORDS, len(node.words), *map(len, node.words))
+            strings += node.words
+        elif kind is ir.Choice:
+            out += (_CHOICE, len(node.arms), *map(index, node.arms))
+        elif kind is ir.Terminal:
+            if not node.encoded:
+                node.encoded.append(encode_regex(node.regex))
+            strings.append(node.encoded[0])
+            out += (_TERMINAL, len(strings[-1]), node.spelling, _bound(node.min_chars))
+            out += (_bound(node.max_chars), _bound(node.max_tokens))
+        elif kind is ir.Repeat:
+            out += (_REPEAT, index(node.body), _bound(node.low), _bound(node.high))
+        elif kind is ir.Frame:
+            out += (_FRAME, index(node.colon), index(node.gap), index(node.comma), index(node.close))
+            out += (node.num_ordered, _bound(node.low), _bound(node.high), node.distinct, len(node.fields))
+            for key, required, values in node.fields:
+                strings.append(key)
+                out += (len(key), required, len(values), *map(index, values))
+            out.append(len(node.extras))
+            for terminal, value in node.extras:
+                out += (index(terminal), index(value))
+            out.append(len(node.condition))
+            for operator, *operands in node.condition:
+                out += (operator, len(operands), *operands)
+        elif kind is ir.Rule:
+            out += (_CHOICE, 1, index(node.body))
+        elif kind is ir.Deferred:
+            out += (_CHOICE, 1, index(node.build(vocabulary)))
+        elif kind is ir.Tokens:
+            out += (_TOKENS, node.negated, len(node.ids), *node.ids)
+        else:
+            raise TypeError(f"not a node of the IR: {node!r}")
+    out[0] = len(out)
+    return array("I", out).tobytes() + b"".join(strings)

@@ -1,0 +1,1 @@
+"""JSON Schema: read, normalize by JSON type, lower to the IR."""

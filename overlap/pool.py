@@ -1,0 +1,71 @@
+"""Masks for a whole batch in one call, made on native threads that never take the GIL."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from ..grammars import Matcher, MatcherError, _core
+
+
+class MaskJob:
+    """Masks in the making. Leave its matchers and its rows of the mask alone until `wait` returns."""
+
+    __slots__ = ("_native",)
+
+    def __init__(self, native: _core.Job) -> None:
+        self._native = native
+
+    def wait(self) -> dict[int, MatcherError]:
+        """Finish the job, taking over rows that no thread has begun.
+
+        Returns the failures by position in the batch: a token that was not allowed, or a limit that was
+        hit. A failed row allows only its matcher's stop tokens; the other rows are unharmed.
+        """
+        return {index: MatcherError(message) for index, message in self._native.wait()}
+
+    def spans(self) -> list[tuple[int, int, int]]:
+        """After `wait`: (thread, start, end) for each thread that took part, in `time.monotonic_ns()`.
+
+        Thread 0 is the waiter.
+        """
+        return self._native.spans()
+
+
+class MaskPool:
+    """Persistent threads that sleep between jobs. With no threads, `wait` does all the work."""
+
+    def __init__(self, num_threads: int | None = None) -> None:
+        if num_threads is None:
+            num_threads = max(1, min(8, _usable_cores() - 1))
+        if not 0 <= num_threads <= 1024:
+            raise ValueError(f"num_threads must be from 0 to 1024, not {num_threads}")
+        self.num_threads = num_threads
+        self._native = _core.Pool(num_threads)
+
+    def submit(
+        self,
+        matchers: Sequence[Matcher | None],
+        mask: Any,
+        *,
+        tokens: Sequence[int] | None = None,
+        rows: Sequence[int] | None = None,
+    ) -> MaskJob:
+        """Start filling row `rows[i]` (by default i) of `mask` from `matchers[i]`; None allows every token.
+
+        Each matcher first accepts `tokens[i]`, unless that is negative.
+        """
+        cursors = [None if matcher is None else matcher._cursor for matcher in matchers]
+        return MaskJob(self._native.submit(cursors, mask, tokens, rows))
+
+    def prefetch(self, matcher: Matcher) -> None:
+        """Start on the matcher's mask if it is not cached, so that a later `fill_mask` only copies it.
+
+        The matcher stays free to use: a call on it waits for the work in hand.
+        """
+        self._native.prefetch(matcher._cursor)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,49 @@
+"""Exact, fast structured output for language models.
+
+Names load on first use, so `import maskahead` is quick and only generating brings in torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .grammars import CompiledGrammar as CompiledGrammar
+    from .grammars import Grammar as Grammar
+    from .grammars import GrammarError as GrammarError
+    from .grammars import Limits as Limits
+    from .grammars import Matcher as Matcher
+    from .grammars import MatcherError as MatcherError
+    from .grammars import SchemaWarning as SchemaWarning
+    from .grammars import Vocabulary as Vocabulary
+    from .grammars import compile as compile
+    from .grammars.json_grammar import json_schema as json_schema
+    from .overlap.pool import MaskPool as MaskPool
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "CompiledGrammar": "grammars",
+    "Grammar": "grammars",
+    "GrammarError": "grammars",
+    "Limits": "grammars",
+    "MaskPool": "overlap.pool",
+    "Matcher": "grammars",
+    "MatcherError": "grammars",
+    "SchemaWarning": "grammars",
+    "Vocabulary": "grammars",
+    "compile": "grammars",
+    "json_schema": "grammars.json_grammar",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
