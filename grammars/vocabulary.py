@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,29 @@ from numpy.typing import NDArray
 from . import _core
 from .cache import Cache
 from .limits import DEFAULT_LIMITS, Limits
+
+MAX_SIZE = 1 << 24  # 64 times the largest real vocabulary
+
+
+def token_ids(tokens: Iterable[int], argument: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, tokens))
+    except TypeError:
+        raise TypeError(f"{argument} must be a collection of token ids, not {tokens!r:.80}") from None
+
+
+def _token_texts(tokens: Sequence[bytes | None]) -> list[bytes | None]:
+    if isinstance(tokens, str | bytes | Mapping) or not isinstance(tokens, Iterable):
+        raise TypeError(
+            f"expected a list of each token's bytes, not a {type(tokens).__name__}: "
+            "for a tokenizer use Vocabulary.from_tokenizer(tokenizer)"
+        )
+    texts = list(tokens)
+    if not set(map(type, texts)) <= {bytes, type(None)}:
+        for token, text in enumerate(texts):
+            if text is not None and not isinstance(text, bytes):
+                raise TypeError(f"token {token} is {text!r:.40}: give its bytes, or None for a special token")
+    return texts
 
 
 class Vocabulary:
@@ -30,18 +55,32 @@ class Vocabulary:
         encode: Callable[[str], Sequence[int]] | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        self.stop_tokens = tuple(stop_tokens)
-        self.special_tokens = dict(special_tokens or {})
+        self._tokens = _token_texts(tokens)
+        self.stop_tokens = token_ids(stop_tokens, "stop_tokens")
+        names = dict(special_tokens or {})
+        if not all(isinstance(name, str) and name for name in names):
+            raise TypeError("special_tokens maps each name, a string that is not empty, to its token id")
+        self.special_tokens = dict(zip(names, token_ids(names.values(), "special_tokens"), strict=True))
         textless = [*self.stop_tokens, *self.special_tokens.values()]
-        self.size = max([len(tokens), *(token + 1 for token in textless)]) if size is None else size
-        if self.size < len(tokens):
-            raise ValueError(f"size={self.size} is less than the {len(tokens)} tokens given")
+        if size is None:
+            size = max([len(self._tokens), *(token + 1 for token in textless)])
+        if not hasattr(size, "__index__"):
+            raise TypeError(f"size is the number of logits, a whole number, not {size!r}")
+        self.size = operator.index(size)
+        if self.size < len(self._tokens):
+            raise ValueError(
+                f"size={self.size} is less than the {len(self._tokens)} tokens given: "
+                "are the model and the tokenizer a pair?"
+            )
+        if not 0 < self.size <= MAX_SIZE:
+            raise ValueError(f"a vocabulary has 1 to {MAX_SIZE:,} tokens, not {self.size:,}")
+        if encode is not None and not callable(encode):
+            raise TypeError(f"encode is a function from a string to token ids, not a {type(encode).__name__}")
         self.limits = limits
         self._encode = encode
-        self._tokens = list(tokens)
         for token in textless:
             self._check(token)
-            if token < len(tokens):
+            if token < len(self._tokens):
                 self._tokens[token] = None
         self._names = {token: name for name, token in self.special_tokens.items()}
         self._engine = _core.Engine(
@@ -58,13 +97,20 @@ class Vocabulary:
         stop_tokens: Iterable[int] | None = None,
         limits: Limits = DEFAULT_LIMITS,
     ) -> Vocabulary:
-        """The vocabulary of a transformers, tokenizers, tiktoken, SentencePiece or Tekken tokenizer."""
+        """The vocabulary of a transformers, tokenizers, tiktoken, SentencePiece or Tekken tokenizer.
+
+        `size` is the width of the model's logits, where that differs. `stop_tokens` defaults to the
+        tokenizer's end of sequence. Asking again gives the same object, with its caches.
+        """
         from .tokenizers import read_vocabulary
 
         return read_vocabulary(tokenizer, size, stop_tokens, limits)
 
     def __len__(self) -> int:
         return self.size
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {self.size:,} tokens, stop tokens {list(self.stop_tokens)}>"
 
     def token_bytes(self, token: int) -> bytes:
         """A token's text; empty for a special token."""
@@ -79,12 +125,18 @@ class Vocabulary:
         """A mask of the right width, with every bit set."""
         return np.full((rows, (self.size + 31) // 32), -1, dtype=np.int32)
 
+    @cached_property
+    def _index(self) -> tuple[dict[bytes, int], int]:
+        """Each text's token, and the length of the longest. Of twins the last wins: byte fallbacks come first."""
+        ids = {text: token for token, text in enumerate(self._tokens) if text}
+        return ids, max(map(len, ids), default=0)
+
     def _check(self, token: int) -> None:
         if not 0 <= token < self.size:
-            raise ValueError(f"token id {token} is out of range: this vocabulary has ids 0 to {self.size - 1}")
+            raise ValueError(
+                f"token id {token} is out of range: this vocabulary has ids 0 to {self.size - 1}"
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from functools import partial
-
         options = {"size": self.size, "stop_tokens": self.stop_tokens, "special_tokens": self.special_tokens}
         return partial(Vocabulary, **options, encode=self._encode, limits=self.limits), (self._tokens,)  # type: ignore[arg-type]

@@ -1,0 +1,103 @@
+"""Turning the bytes that a grammar calls for into tokens.
+
+A model that meets an unusual cut of a text writes worse after it. So forced tokens are the tokenizer's own,
+and stop before the place where what the model writes next could change the cut.
+"""
+
+from __future__ import annotations
+
+import codecs
+from itertools import accumulate, groupby
+from typing import TYPE_CHECKING
+
+from .errors import MatcherError
+
+if TYPE_CHECKING:
+    from .matcher import Matcher
+    from .vocabulary import Vocabulary
+
+_CONTEXT_TOKENS = 4  # how far, in tokens, a cut is taken to depend on its neighbours
+
+
+def forced_tokens(matcher: Matcher) -> list[int]:
+    vocabulary, cursor = matcher.vocabulary, matcher._cursor
+    if vocabulary._encode is None or not (forced := cursor.forced_bytes()):
+        return []
+    tokens = _cut_after(cursor.last_tokens(_CONTEXT_TOKENS), forced, vocabulary)
+    ends = [0, *accumulate(len(vocabulary.token_bytes(token)) for token in tokens)]
+    first = ends[max(0, len(tokens) - _CONTEXT_TOKENS)]
+    settled = next((start for start in range(first, ends[-1]) if cursor.can_span(forced, start)), ends[-1])
+    kept = [token for token, end in zip(tokens, ends[1:], strict=True) if end <= settled]
+    return kept[: matcher.validate(kept)]
+
+
+def closing_tokens(matcher: Matcher) -> list[int]:
+    if matcher.is_stopped or matcher.is_complete:
+        return []
+    vocabulary = matcher.vocabulary
+    out: list[int] = []
+    for _, steps in groupby(matcher._cursor.completion(), type):
+        run = list(steps)
+        text = b"".join(step for step in run if isinstance(step, bytes))
+        out += [step for step in run if isinstance(step, int)]
+        if text:
+            tokens = _cut(text, vocabulary)
+            out += tokens if vocabulary.decode(tokens) == text else _fewest_tokens(text, vocabulary)
+    return out
+
+
+def _cut_after(before: list[int], text: bytes, vocabulary: Vocabulary) -> list[int]:
+    """Tokens for as much of `text` as possible, cut as they would be after the tokens `before`."""
+    context = b""
+    for token in reversed(before):
+        if not (piece := vocabulary.token_bytes(token)):
+            break
+        context = piece + context
+    context = context.lstrip(_CONTINUATION_BYTES)
+    if context:
+        tokens = _cut(context + text, vocabulary)
+        ends = list(accumulate(len(vocabulary.token_bytes(token)) for token in tokens))
+        if len(context) in ends:
+            return tokens[ends.index(len(context)) + 1 :]
+    return _cut(text, vocabulary)
+
+
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+
+
+def _cut(text: bytes, vocabulary: Vocabulary) -> list[int]:
+    """The encoder's tokens for `text`, for as long as they spell it exactly."""
+    if vocabulary._encode is None:
+        return []
+    try:
+        whole_chars = codecs.utf_8_decode(text, "strict", False)[0]
+    except UnicodeDecodeError:
+        return []
+    tokens, offset = [], 0
+    for token in vocabulary._encode(whole_chars):
+        piece = vocabulary.token_bytes(token)
+        if not piece or not text.startswith(piece, offset):
+            break
+        tokens.append(token)
+        offset += len(piece)
+    return tokens
+
+
+def _fewest_tokens(text: bytes, vocabulary: Vocabulary) -> list[int]:
+    ids, longest = vocabulary._index
+    best = {len(text): (0, -1, -1)}  # offset: tokens needed from there, the first of them, and its end
+    for start in reversed(range(len(text))):
+        ways = [
+            (best[end][0] + 1, ids[text[start:end]], end)
+            for end in range(start + 1, min(len(text), start + longest) + 1)
+            if end in best and text[start:end] in ids
+        ]
+        if ways:
+            best[start] = min(ways)
+    if 0 not in best:
+        raise MatcherError(f"no tokens of this vocabulary spell the ending {text[:60]!r}")
+    tokens, offset = [], 0
+    while offset < len(text):
+        _, token, offset = best[offset]
+        tokens.append(token)
+    return tokens
