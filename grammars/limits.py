@@ -21,6 +21,8 @@ class Limits:
     """A count in a repeat, a length or a number of items. Counts are never unrolled."""
     max_choices: int = 100_000
     """Values in one enum or choice."""
+    max_marker_chars: int = 1024
+    """Length of a string that ends free text or is kept out of it. Real ones are under 40."""
     max_branches: int = 512
     """Alternatives that combining subschemas may leave for one value."""
     max_work: int = 200_000
