@@ -1,0 +1,83 @@
+"""What the generator hands back. A request always ends in a `Result`, whether it went well or not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+FinishReason = Literal["stop", "length", "closed", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class TokenLogprob:
+    """The model's own log-probabilities at one position, before any mask, penalty or temperature."""
+
+    token: int
+    logprob: float
+    top: dict[int, float]
+    """The likeliest tokens there, likeliest first."""
+
+
+@dataclass(frozen=True, slots=True)
+class RequestStatistics:
+    """Times are in seconds from the request's arrival, and None if no token was sampled."""
+
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    jumped_tokens: int = 0
+    time_to_first_token: float | None = None
+    time_to_last_token: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    text: str = ""
+    """What was written, without the stop token or stop string. Kept when there is an error."""
+    value: Any = None
+    """The constraint's reading of `text`, or `text` without a constraint. None when there is an error."""
+    finish_reason: FinishReason = "error"
+    error: Exception | None = None
+    """Why there is no value. A constrained answer that ran out of tokens has one."""
+    reasoning: str | None = field(default=None, repr=False)
+    steered: str = field(default="", repr=False)
+    """The end of `text` that `at_limit="close"` wrote in the model's place."""
+    tokens: list[int] = field(default_factory=list, repr=False)
+    """The output's token ids, with the stop token if there was one."""
+    logprobs: list[TokenLogprob] | None = field(default=None, repr=False)
+    statistics: RequestStatistics = field(default=RequestStatistics(), repr=False, compare=False)
+
+
+class GenerationError(RuntimeError):
+    """A request that gave no value. `result` has what was written, and the cause as `result.error`."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(str(result.error or f"the answer ended with finish_reason={result.finish_reason!r}"))
+        self.result = result
+        self.__cause__ = result.error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.result,)
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """One step of a stream."""
+
+    text: str
+    """Everything so far, in whole characters."""
+    delta: str
+    value: Any
+    """The partial object so far; in the last chunk, the result's value."""
+    result: Result | None = None
+    """Set in the last chunk."""
+
+
+@dataclass(frozen=True, slots=True)
+class Classification:
+    label: str | None
+    """The likeliest label. None when there is an error."""
+    probabilities: dict[str, float]
+    """Each label's share of `mass`, in the order given. They sum to 1."""
+    mass: float
+    """The probability that the model, left free, writes one of the labels and stops."""
+    error: Exception | None = None
