@@ -7,6 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .decoding.generator import Generator as Generator
+    from .decoding.results import GenerationError as GenerationError
+    from .decoding.results import Result as Result
     from .grammars import CompiledGrammar as CompiledGrammar
     from .grammars import Grammar as Grammar
     from .grammars import GrammarError as GrammarError
@@ -23,12 +26,15 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "CompiledGrammar": "grammars",
+    "GenerationError": "decoding.results",
+    "Generator": "decoding.generator",
     "Grammar": "grammars",
     "GrammarError": "grammars",
     "Limits": "grammars",
     "MaskPool": "overlap.pool",
     "Matcher": "grammars",
     "MatcherError": "grammars",
+    "Result": "decoding.results",
     "SchemaWarning": "grammars",
     "Vocabulary": "grammars",
     "compile": "grammars",

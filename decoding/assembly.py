@@ -1,0 +1,137 @@
+"""From a generator's options to its engine: load, probe, size the KV cache, and wire the parts together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..grammars import Vocabulary
+from ..overlap.device import Device, device_at
+from ..overlap.pool import MaskPool
+from .engine import Drafter, Engine
+from .masks import Masker
+from .models import context_of, default_cache_bytes, load_model, load_tokenizer, stop_tokens_of
+from .paged import PagedRunner
+from .pages import PAGE_SIZE
+from .probe import Choice, Probe
+from .sampler import Sampler
+from .sampling import check_whole
+from .scheduler import Scheduler
+from .speculation import DraftModel, PromptLookup
+from .statistics import Recorder
+
+# Sequences and tokens in a step. A CPU gains nothing from more, and a long step delays every running request.
+_CPU_BUDGET, _ACCELERATOR_BUDGET = (64, 512), (256, 4096)
+_MAX_PAGES = 1 << 18  # bounds the prefix index too, for a model whose pages are tiny
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    engine: Engine
+    model: Any
+    tokenizer: Any
+    vocabulary: Vocabulary
+    num_input_tokens: int
+    max_context: int
+    context_fix: str
+    fallback_reason: str | None
+
+
+def assemble(
+    source: Any,
+    tokenizer: Any,
+    *,
+    overlap: bool,
+    max_sequences: int | None,
+    max_step_tokens: int | None,
+    cache_bytes: int | None,
+    max_context: int | None,
+    draft: Any,
+    draft_tokens: int,
+    mask_threads: int | None,
+    device: str | torch.device | Device | None,
+    dtype: str | torch.dtype | None,
+    model_options: dict[str, Any],
+) -> Parts:
+    sizes = {"max_sequences": max_sequences, "max_step_tokens": max_step_tokens, "cache_bytes": cache_bytes}
+    for name, value in {**sizes, "max_context": max_context, "draft_tokens": draft_tokens}.items():
+        if value is not None:
+            check_whole(name, value, 1)
+    pool = MaskPool(mask_threads if overlap else 0)
+
+    model = load_model(source, None if isinstance(device, Device) else device, dtype, model_options)
+    tokenizer = load_tokenizer(tokenizer, source, model_options)
+    if not isinstance(device, Device):
+        device = device_at(model.device)
+    context = min(context_of(model), max_context or context_of(model))
+    num_input_tokens = model.get_input_embeddings().weight.shape[0]
+    probe = Probe(model, device, min(num_input_tokens, len(tokenizer)), context)
+    stop_tokens = stop_tokens_of(model, tokenizer, probe.width)
+    vocabulary = Vocabulary.from_tokenizer(tokenizer, size=probe.width, stop_tokens=stop_tokens)
+    choices = [probe.choose(vocabulary)]
+    if draft is not None and choices[0].fallback_reason is not None:
+        raise ValueError(
+            f"draft needs the paged cache, which this model cannot use: {choices[0].fallback_reason}"
+        )
+    if draft is not None and draft != "lookup":
+        choices.append(_draft_choice(draft, model, device, vocabulary, context))
+
+    budget = _CPU_BUDGET if device.place.type == "cpu" else _ACCELERATOR_BUDGET
+    max_sequences = max_sequences or budget[0]
+    bytes_per_page = sum(choice.bytes_per_page for choice in choices)
+    affordable = (cache_bytes or default_cache_bytes(device.place)) // bytes_per_page
+    if not affordable:
+        raise ValueError(f"cache_bytes must be at least {bytes_per_page:,} for this model: one page")
+    num_pages = min(affordable, (max_sequences + 1) * (context // PAGE_SIZE + 2), _MAX_PAGES)
+    runners = [choice.runner for choice in choices]
+    with torch.inference_mode():
+        for runner in runners:
+            if isinstance(runner, PagedRunner):
+                runner.resize(num_pages)
+
+    recorder = Recorder()
+    sampler = Sampler(device, vocabulary.stop_tokens)
+    drafter: Drafter | None = PromptLookup(recorder) if draft == "lookup" else None
+    if len(runners) > 1 and isinstance(runners[1], PagedRunner):
+        drafter = DraftModel(runners[1], sampler, Masker(pool, device, vocabulary, recorder), recorder)
+    scheduler = Scheduler(
+        num_pages,
+        recorder,
+        max_sequences=max_sequences,
+        max_step_tokens=max_step_tokens or budget[1],
+        draft_tokens=draft_tokens if drafter else 0,
+        paged=runners[0].is_paged,
+    )
+    masker = Masker(pool, device, vocabulary, recorder)
+    capacity = num_pages * PAGE_SIZE
+    return Parts(
+        engine=Engine(scheduler, runners[0], sampler, masker, device, recorder, overlap, drafter),
+        model=model,
+        tokenizer=tokenizer,
+        vocabulary=vocabulary,
+        num_input_tokens=num_input_tokens,
+        max_context=min(context, capacity),
+        context_fix="shorten it, or raise cache_bytes" if capacity < context else "shorten it",
+        fallback_reason=choices[0].fallback_reason,
+    )
+
+
+def _draft_choice(source: Any, main: Any, device: Device, vocabulary: Vocabulary, context: int) -> Choice:
+    is_loaded = isinstance(source, torch.nn.Module)
+    model = load_model(source, None if is_loaded else main.device, None if is_loaded else main.dtype, {})
+    if model.device != main.device:
+        raise ValueError(f"the draft model is on {model.device} and the main one on {main.device}: move it")
+    if context_of(model) < context:
+        raise ValueError(f"the draft model's context is shorter: pass max_context={context_of(model)}")
+    probe = Probe(model, device, model.get_input_embeddings().weight.shape[0], context)
+    if probe.width != vocabulary.size:
+        raise ValueError(
+            f"the draft model has {probe.width:,} tokens and the main one {vocabulary.size:,}: "
+            "choose one with the same vocabulary"
+        )
+    choice = probe.choose(vocabulary)
+    if choice.fallback_reason is not None:
+        raise ValueError(f"the draft model cannot use the paged cache: {choice.fallback_reason}")
+    return choice

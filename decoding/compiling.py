@@ -1,0 +1,99 @@
+"""Compiling constraints, never on the step loop.
+
+Every torch operation gives up the GIL, and must then wait for it behind any busy Python thread. So a thread of
+this process lowers a schema only if that takes about a millisecond; the rest go to a worker process.
+"""
+
+from __future__ import annotations
+
+import pickle
+import queue
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from ..grammars import CompiledGrammar, Grammar, GrammarError, Limits, Vocabulary
+from ..grammars.cache import Cache
+from ..grammars.compiler import as_grammar, compile, compile_program
+from ..grammars.json_grammar import json_schema
+from ..grammars.limits import MIB
+from ..grammars.program import Program
+from .compile_worker import CompileWorker
+
+_MAX_QUICK_BYTES = 4096
+_QUICK_LIMITS = Limits(max_work=1000)
+_NUM_WORKERS = 2  # so that one slow schema does not hold up every other
+
+
+class Compiled(NamedTuple):
+    grammar: CompiledGrammar
+    reader: Grammar
+    """Turns a text into its value."""
+
+
+class Compiler:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._programs: Cache[bytes, Program] = Cache(32 * MIB)
+        self._threads = ThreadPoolExecutor(_NUM_WORKERS, thread_name_prefix="maskahead-compile")
+        self._workers = [CompileWorker() for _ in range(_NUM_WORKERS)]
+        self._idle: queue.LifoQueue[CompileWorker] = queue.LifoQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def compile(self, constraint: Any) -> Future[Compiled]:
+        """Already done, unless the constraint is a big schema."""
+        future: Future[Compiled] = Future()
+        try:
+            pickled = _pickled(constraint)
+            if pickled is None:
+                grammar = as_grammar(constraint)
+            elif (program := self._programs.get(pickled)) is not None:
+                future.set_result(self._load(program))
+                return future
+            elif len(pickled) > _MAX_QUICK_BYTES or (quick := _quickly(constraint)) is None:
+                return self._threads.submit(self._in_worker, pickled)
+            else:
+                grammar = quick
+            future.set_result(Compiled(compile(grammar, self._vocabulary), grammar))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.close()
+
+    def _in_worker(self, pickled: bytes) -> Compiled:
+        program = self._programs.get(pickled)
+        if program is None:
+            worker = self._idle.get()
+            try:
+                program = worker.lower(pickled)
+            finally:
+                self._idle.put(worker)
+            self._programs.put(pickled, program, len(pickled) + len(program))
+        return self._load(program)
+
+    def _load(self, program: Program) -> Compiled:
+        # A raw schema's value is its JSON, whatever the schema.
+        return Compiled(compile_program(program, self._vocabulary), json_schema(True))
+
+
+def _pickled(constraint: Any) -> bytes | None:
+    """A raw schema as another process can read it. None for anything else, which is compiled here."""
+    if type(constraint) is not dict:
+        return None
+    try:
+        return pickle.dumps(constraint)
+    except Exception:  # too deep, or not JSON: `json_schema` says where
+        return None
+
+
+def _quickly(schema: Any) -> Grammar | None:
+    try:
+        return json_schema(schema, limits=_QUICK_LIMITS)
+    except GrammarError as error:
+        if "max_work" in error.cause:
+            return None
+        raise

@@ -1,0 +1,110 @@
+"""Loading a model and its tokenizer, and reading off what the generator needs to know of them."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+_UNLIMITED_CONTEXT = 1 << 20
+_CONTEXT_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
+
+
+def load_model(source: Any, place: torch.device | str | None, dtype: Any, options: dict[str, Any]) -> Any:
+    """A loaded model as it is; otherwise from a name, a folder or a GGUF file, onto a GPU if there is one."""
+    if isinstance(source, torch.nn.Module):
+        if place is not None or dtype is not None or options:
+            raise ValueError("device, dtype and model_options are for loading: this model is already loaded")
+        model: Any = source
+        if not hasattr(model, "config") or getattr(model.config, "is_encoder_decoder", False):
+            raise TypeError(f"{type(model).__name__} is not a causal language model from transformers")
+        if hasattr(model, "get_base_model"):  # PEFT's wrapper: the adapters are inside the model it wraps
+            model = model.get_base_model()
+        if model.get_output_embeddings() is None:
+            raise TypeError(f"{type(model).__name__} gives no logits: load it with AutoModelForCausalLM")
+        return model
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"expected a model, its name or its folder, not {type(source).__name__}")
+    place = torch.device(place or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if place.type == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"device '{place}' was asked for, but torch finds no GPU: use device='cpu'")
+    # Half precision is several times slower than float32 on most CPUs.
+    dtype = dtype or (torch.float32 if place.type == "cpu" else "auto")
+    model = _from_pretrained(AutoModelForCausalLM, "model", source, {"dtype": dtype, **options})
+    return model if "device_map" in options or model.device == place else model.to(place)
+
+
+def load_tokenizer(tokenizer: Any, source: Any, options: dict[str, Any]) -> Any:
+    if tokenizer is not None:
+        if isinstance(tokenizer, str | os.PathLike):
+            return _from_pretrained(AutoTokenizer, "tokenizer", tokenizer, {})
+        if not hasattr(tokenizer, "apply_chat_template"):
+            raise TypeError(f"expected a transformers tokenizer or its name, not {type(tokenizer).__name__}")
+        return tokenizer
+    if isinstance(source, torch.nn.Module):
+        source = getattr(source, "name_or_path", "")
+        if not source:
+            raise ValueError("this model does not say where it came from: use Generator(model, tokenizer)")
+    shared = (
+        "revision",
+        "token",
+        "cache_dir",
+        "trust_remote_code",
+        "local_files_only",
+        "subfolder",
+        "gguf_file",
+    )
+    return _from_pretrained(
+        AutoTokenizer, "tokenizer", source, {k: options[k] for k in shared if k in options}
+    )
+
+
+def _from_pretrained(loader: Any, what: str, source: str | os.PathLike[str], options: dict[str, Any]) -> Any:
+    name = os.fspath(source)
+    try:
+        if name.lower().endswith(".gguf"):
+            path = Path(name)
+            if not path.is_file():
+                raise FileNotFoundError("there is no such file")
+            return loader.from_pretrained(str(path.parent), **{**options, "gguf_file": path.name})
+        return loader.from_pretrained(name, **options)
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise ValueError(
+            f"cannot load the {what} {name!r}: {cause}\n"
+            "Fix: give the Hugging Face name of a causal language model, its folder, or a GGUF file"
+        ) from error
+
+
+def stop_tokens_of(model: Any, tokenizer: Any, size: int) -> list[int]:
+    """The tokenizer's end of text, then those of the model's generation config."""
+    configured = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+    tokens = [tokenizer.eos_token_id, *(configured if isinstance(configured, list | tuple) else [configured])]
+    stops = [token for token in dict.fromkeys(tokens) if token is not None and 0 <= token < size]
+    if not stops:
+        raise ValueError("neither the model nor the tokenizer has a stop token: set tokenizer.eos_token")
+    return stops
+
+
+def context_of(model: Any) -> int:
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        # Past this length the model changes its frequencies for the whole batch, cached keys or not.
+        original = rope.get("original_max_position_embeddings")
+        if original := original or getattr(config, "original_max_position_embeddings", None):
+            return int(original)
+    lengths = (getattr(config, name, None) for name in _CONTEXT_NAMES)
+    return next((length for length in lengths if isinstance(length, int) and length > 0), _UNLIMITED_CONTEXT)
+
+
+def default_cache_bytes(place: torch.device) -> int:
+    """Half of a GPU's free memory; elsewhere an eighth of the machine's, which is touched only as needed."""
+    if place.type == "cuda":
+        return int(torch.cuda.mem_get_info(place)[0]) // 2
+    if hasattr(os, "sysconf"):
+        return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8, 4 << 30)
+    return 1 << 30

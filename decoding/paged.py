@@ -1,0 +1,241 @@
+"""A transformers model over our own KV pages.
+
+A step's tokens go through the model as one packed sequence, and its attention function is replaced by one that
+stores keys and values in their pages and lets each token see only its own sequence. A read never touches a
+slot that its sequence has not written, not even under a mask: zero times a stale NaN would still be NaN.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AttentionInterface, PretrainedConfig
+
+from ..overlap.device import Device
+from .pages import PAGE_SIZE
+from .scheduler import Row
+
+_NAME = "maskahead"
+# How many slots one attention call gathers. On a CPU, few enough that they are still in its cache when read.
+_MAX_GATHER_CPU, _MAX_GATHER = 2048, 1 << 17
+
+
+class NotPageable(Exception):
+    """The model's attention is not the plain causal kind."""
+
+
+@dataclass(slots=True)
+class _Layer:
+    keys: torch.Tensor  # [slots, heads, width]
+    values: torch.Tensor
+
+
+class _Group:
+    """Rows of like lengths, padded to one shape by repeating their last query and their last slot."""
+
+    def __init__(self, rows: list[tuple[int, Row]], device: Device) -> None:
+        offsets, starts, ends = np.array([(offset, row.start, row.end) for offset, row in rows]).T[..., None]
+        self.num_rows, self.num_queries, length = len(rows), int((ends - starts).max()), int(ends.max())
+        width = -(-length // PAGE_SIZE)
+        tables = device.upload([(row.sequence.table.pages + [0] * width)[:width] for _, row in rows])
+        steps = np.minimum(np.arange(self.num_queries), ends - starts - 1)
+        self.queries = device.upload((offsets + steps).ravel())
+        self._positions = device.upload(starts + steps)
+        self._columns = torch.arange(length, device=device.place)
+        read = torch.minimum(self._columns, self._positions[:, -1:])
+        self.slots = (tables.gather(1, read // PAGE_SIZE) * PAGE_SIZE + read % PAGE_SIZE).flatten()
+        self._biases: dict[tuple[Any, ...], torch.Tensor] = {}
+
+    def attend(
+        self, query: torch.Tensor, layer: _Layer, scale: float | None, window: int | None
+    ) -> torch.Tensor:
+        """From [tokens, heads, width] to the same for this group's padded queries."""
+        rows, queries, place = self.num_rows, self.num_queries, query.device
+        _, num_heads, width = query.shape
+        shared = layer.keys.shape[1]
+        slots = self.slots.to(place)
+        keys = layer.keys.index_select(0, slots).unflatten(0, (rows, -1)).transpose(1, 2)
+        values = layer.values.index_select(0, slots).unflatten(0, (rows, -1)).transpose(1, 2)
+        # Heads that share keys become extra queries of one head, so the keys are not repeated.
+        query = query.index_select(0, self.queries.to(place)).view(rows, queries, num_heads, width)
+        query = query.transpose(1, 2).reshape(rows, shared, -1, width)
+        bias = self._bias(window, num_heads // shared, query)
+        output = torch.nn.functional.scaled_dot_product_attention(query, keys, values, bias, scale=scale)
+        return output.reshape(rows, num_heads, queries, -1).transpose(1, 2).flatten(0, 1)
+
+    def _bias(self, window: int | None, repeats: int, like: torch.Tensor) -> torch.Tensor:
+        key = (window, repeats, like.dtype, like.device)
+        if key not in self._biases:
+            positions = self._positions.repeat(1, repeats)[:, None, :, None]
+            hidden = self._columns > positions
+            if window is not None:
+                hidden |= self._columns <= positions - window
+            self._biases[key] = like.new_zeros(hidden.shape).masked_fill_(hidden.to(like.device), -math.inf)
+        return self._biases[key]
+
+
+class _Step:
+    """What the attention function needs to know of one step. Layers are told apart by their order."""
+
+    def __init__(self, runner: PagedRunner, rows: list[Row]) -> None:
+        self._runner = runner
+        self.num_calls = 0
+        device = runner.device
+        slots: list[int] = []
+        alike: dict[tuple[int, int], list[tuple[int, Row]]] = defaultdict(list)
+        for row in rows:
+            size = ((row.end - row.start - 1).bit_length() + 1) // 2, (row.end // 256).bit_length()
+            alike[size].append((len(slots), row))
+            pages = row.sequence.table.pages
+            slots += [pages[at // PAGE_SIZE] * PAGE_SIZE + at % PAGE_SIZE for at in range(row.start, row.end)]
+        self._slots = device.upload(slots)
+        self._groups: list[_Group] = []
+        order = np.empty(len(slots), dtype=np.int64)
+        num_padded = 0
+        max_gather = _MAX_GATHER_CPU if device.place.type == "cpu" else _MAX_GATHER
+        for members in alike.values():
+            count = max(1, max_gather // max(row.end for _, row in members))
+            for first in range(0, len(members), count):
+                self._groups.append(_Group(members[first : first + count], device))
+                for offset, row in members[first : first + count]:
+                    length = row.end - row.start
+                    order[offset : offset + length] = range(num_padded, num_padded + length)
+                    num_padded += self._groups[-1].num_queries
+        self._order = device.upload(order)
+
+    def attend(
+        self,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        scale: float | None,
+        window: int | None,
+    ) -> torch.Tensor:
+        query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+        layer = self._runner.layer(self.num_calls, key, value, window)
+        self.num_calls += 1
+        slots = self._slots.to(key.device)
+        layer.keys.index_copy_(0, slots, key)
+        layer.values.index_copy_(0, slots, value)
+        outputs = torch.cat([group.attend(query, layer, scale, window) for group in self._groups])
+        return outputs.index_select(0, self._order.to(key.device))[None]
+
+
+def _attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    paged_step: _Step | None = None,
+    **options: Any,
+) -> tuple[torch.Tensor, None]:
+    if paged_step is None:
+        raise NotPageable("its layers do not pass keyword arguments on")
+    if attention_mask is not None:
+        raise NotPageable("its attention has a mask of its own")
+    for name in ("softcap", "s_aux", "position_bias", "alibi"):
+        if options.get(name) is not None:
+            raise NotPageable(f"its attention takes {name}")
+    return paged_step.attend(query, key, value, scaling, sliding_window), None
+
+
+AttentionInterface.register(_NAME, _attention)
+
+
+class PagedRunner:
+    is_paged = True
+
+    def __init__(self, model: Any, device: Device, num_pages: int) -> None:
+        self.device = device
+        self.windows: set[int | None] = set()
+        self._model = twin_of(model)
+        self._model.config._attn_implementation = _NAME
+        self._selects_logits = "logits_to_keep" in inspect.signature(type(model).forward).parameters
+        self._layers: list[_Layer] = []
+        self._num_pages = num_pages
+
+    @property
+    def bytes_per_page(self) -> int:
+        """Known once a step has run."""
+        return PAGE_SIZE * sum(layer.keys[0].nbytes + layer.values[0].nbytes for layer in self._layers)
+
+    def resize(self, num_pages: int) -> None:
+        """Drop the cache's contents, and make room for `num_pages`."""
+        self._num_pages = num_pages
+        self._layers = [self._allocate(layer.keys, layer.values) for layer in self._layers]
+
+    def layer(self, index: int, key: torch.Tensor, value: torch.Tensor, window: int | None) -> _Layer:
+        if index == len(self._layers):
+            self._layers.append(self._allocate(key, value))
+            self.windows.add(window)
+        return self._layers[index]
+
+    def forward(self, rows: list[Row], sampled: torch.Tensor | None) -> torch.Tensor:
+        upload = self.device.upload
+        tokens: list[int] = []
+        positions: list[int] = []
+        wanted: list[int] = []
+        unseen = []
+        for row in rows:
+            if row.source >= 0:
+                unseen.append((len(tokens), row.source))
+            tokens += row.tokens()
+            positions += range(row.start, row.end)
+            wanted += range(len(tokens) - row.num_logits, len(tokens))
+        input_ids = upload(tokens)
+        if unseen and sampled is not None:
+            targets, sources = upload(unseen).unbind(1)
+            input_ids[targets] = sampled[sources].clamp(min=0)  # a failed sample is negative
+        step = _Step(self, rows)
+        keep = upload(wanted or [0])
+        output = self._model(
+            input_ids=input_ids[None],
+            position_ids=upload(positions)[None],
+            use_cache=False,
+            paged_step=step,
+            **({"logits_to_keep": keep} if self._selects_logits else {}),
+        )
+        if not step.num_calls:
+            raise NotPageable("it does not use transformers' attention interface")
+        logits: torch.Tensor = output.logits[0].to(self.device.place)
+        return (logits if self._selects_logits else logits[keep])[: len(wanted)]
+
+    def _allocate(self, key: torch.Tensor, value: torch.Tensor) -> _Layer:
+        slots = self._num_pages * PAGE_SIZE
+        return _Layer(key.new_empty((slots, *key.shape[1:])), value.new_empty((slots, *value.shape[1:])))
+
+
+def twin_of(model: Any) -> Any:
+    """The same weights and hooks under a configuration of their own, in evaluation mode.
+
+    The caller's model is left as it was, and stays usable from other threads.
+    """
+    configs: dict[int, Any] = {}
+    twins = {id(module): object.__new__(type(module)) for module in model.modules()}
+
+    def translate(value: Any) -> Any:
+        if isinstance(value, PretrainedConfig):
+            return copy.deepcopy(value, configs)
+        if isinstance(value, MethodType) and id(value.__self__) in twins:
+            return MethodType(value.__func__, twins[id(value.__self__)])
+        if isinstance(value, functools.partial):  # how accelerate wraps the forward of a dispatched module
+            return functools.partial(value.func, *map(translate, value.args), **value.keywords)
+        return twins.get(id(value), value)
+
+    for module in model.modules():
+        state = {name: translate(value) for name, value in vars(module).items()}
+        state["_modules"] = {name: translate(child) for name, child in module._modules.items()}
+        vars(twins[id(module)]).update(state, training=False)
+    return twins[id(model)]

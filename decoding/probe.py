@@ -1,0 +1,124 @@
+"""Choosing how to run a model: the fastest way that gives the logits of its stock forward pass.
+
+Paging is silently wrong for a model with state outside attention, or with attention of an unusual kind, and no
+flag in transformers says which those are. So each way is tried on a short schedule with mixed lengths.
+"""
+
+from __future__ import annotations
+
+import logging
+import random
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..grammars import Vocabulary
+from ..overlap.device import Device
+from .engine import Runner
+from .padded import PaddedRunner
+from .paged import NotPageable, PagedRunner, twin_of
+from .pages import PAGE_SIZE
+from .sampling import Sampling
+from .scheduler import Row
+from .sequence import Sequence
+
+logger = logging.getLogger("maskahead")
+
+_LENGTHS = (19, 14)
+_PAGES = ([2, 0], [1])
+# The ends of each sequence's chunks, step by step. Two chunks meet inside a step and one crosses a page.
+_PAGED_SCHEDULE = ((9, 12), (18, 13), (19, 14))
+_PADDED_SCHEDULE = ((17, 12), (18, 13), (19, 14))
+# Error as a share of the logits' spread. Rounding gives about 1e-6 in float32 and 0.02 in bfloat16.
+_TOLERANCE, _HALF_TOLERANCE = 2e-4, 0.08
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    runner: Runner
+    bytes_per_page: int
+    fallback_reason: str | None = None
+
+
+class Probe:
+    @torch.inference_mode()
+    def __init__(self, model: Any, device: Device, num_tokens: int, max_context: int) -> None:
+        self._model = model
+        self._device = device
+        self._max_context = max_context
+        rng = random.Random(0)
+        self._texts = [[rng.randrange(num_tokens) for _ in range(length)] for length in _LENGTHS]
+        stock = twin_of(model)
+        self._expected = [
+            stock(input_ids=device.upload([text]), use_cache=False).logits[0].float().to(device.place)
+            for text in self._texts
+        ]
+        self.width = int(self._expected[0].shape[-1])
+
+    @torch.inference_mode()
+    def choose(self, vocabulary: Vocabulary) -> Choice:
+        paged = PagedRunner(self._model, self._device, num_pages=3)
+        reason = self._fault(paged, _PAGED_SCHEDULE, vocabulary) or self._fault_past_the_probe(paged)
+        if reason is None:
+            return Choice(paged, paged.bytes_per_page)
+        logger.info("%s runs in padded batches, because %s", type(self._model).__name__, reason)
+        for pads, caches in ((True, True), (False, True), (False, False)):
+            padded = PaddedRunner(self._model, self._device, self._max_context, pads=pads, caches=caches)
+            if not caches or self._fault(padded, _PADDED_SCHEDULE, vocabulary) is None:
+                break
+        return Choice(padded, self._estimated_bytes_per_page(), reason)
+
+    def _fault(
+        self, runner: Runner, schedule: tuple[tuple[int, int], ...], vocabulary: Vocabulary
+    ) -> str | None:
+        sequences = [
+            Sequence(text, Sampling(), vocabulary, max_context=self._max_context) for text in self._texts
+        ]
+        for sequence, pages in zip(sequences, _PAGES, strict=True):
+            sequence.table.pages = pages
+        is_single = self._model.dtype in (torch.float32, torch.float64) and self._device.place.type == "cpu"
+        starts = (0, 0)
+        for ends in schedule:
+            spans = list(zip(starts, ends, strict=True))
+            rows = [Row(sequence, a, b, b - a) for sequence, (a, b) in zip(sequences, spans, strict=True)]
+            expected = torch.cat([logits[a:b] for logits, (a, b) in zip(self._expected, spans, strict=True)])
+            try:
+                difference = runner.forward(rows, None).float() - expected
+            except NotPageable as error:
+                return str(error)
+            except Exception as error:
+                return f"it raises {error!r}"
+            usable = expected > -1e30  # some models ban tokens in their forward pass, or give NaN for some
+            error_share = float(
+                difference[usable].square().mean().sqrt() / expected[usable].std().clamp(min=1e-6)
+            )
+            if not error_share <= (_TOLERANCE if is_single else _HALF_TOLERANCE):
+                return f"its logits differ from the stock ones by {error_share:.2g} of their spread"
+            starts = ends
+        return None
+
+    def _fault_past_the_probe(self, runner: PagedRunner) -> str | None:
+        """What a short text cannot show, or half precision could hide."""
+        config = self._model.config.get_text_config()
+        kinds = set(getattr(config, "layer_types", None) or ())
+        if unusual := sorted(kinds - {"full_attention", "sliding_attention"}):
+            return f"it has layers of type {unusual[0]}"
+        window = getattr(config, "sliding_window", None)
+        slides = "sliding_attention" in kinds if kinds else getattr(config, "use_sliding_window", True)
+        if window and slides and window < self._max_context and runner.windows == {None}:
+            return "it keeps its sliding window in its mask"
+        return None
+
+    def _estimated_bytes_per_page(self) -> int:
+        config = self._model.config.get_text_config()
+        width = getattr(config, "hidden_size", 4096)
+        heads, shared = (
+            getattr(config, "num_attention_heads", None),
+            getattr(config, "num_key_value_heads", None),
+        )
+        if isinstance(heads, int) and isinstance(shared, int):
+            width = width * shared // heads
+        return int(
+            PAGE_SIZE * 2 * getattr(config, "num_hidden_layers", 32) * width * self._model.dtype.itemsize
+        )

@@ -1,0 +1,142 @@
+"""Logits to tokens, on the device and without waiting for it.
+
+The noise for a token is a hash of its request's seed and its position, so neither the batch, preemption nor
+speculation changes a sample. It is used by the Gumbel-max trick, whose answer moves only when two candidates
+nearly tie; inverting a cumulative sum would turn rounding anywhere in the row into a different token. The
+trick is played twice, for a block of the vocabulary and then within it, which takes 2 sqrt(V) numbers, not V.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..overlap.apply import apply_mask
+from ..overlap.device import Device
+from .sampling import Sampling
+from .sequence import Draw
+
+NO_TOKEN = -1
+"""Sampled from logits that have a NaN, an infinity, or nothing finite."""
+
+_MIN_TEMPERATURE = 1e-5  # below it, sampling is greedy
+# SplitMix64's constants, as signed numbers.
+_GAMMA, _MIX_1, _MIX_2 = (
+    word - 2**64 for word in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+
+
+class Samples(NamedTuple):
+    tokens: torch.Tensor
+    scores: tuple[torch.Tensor, ...] = ()
+    """For each draw that wants them, in order: its token's log-probability, the top ones, and their ids."""
+
+
+class Sampler:
+    def __init__(self, device: Device, stop_tokens: tuple[int, ...]) -> None:
+        self._upload = device.upload
+        self._stop_tokens = stop_tokens
+
+    def sample(self, logits: torch.Tensor, draws: list[Draw], mask: torch.Tensor | None) -> Samples:
+        """One token for each row. Overwrites `logits`."""
+        logits = logits.float().contiguous()
+        scored = [index for index, draw in enumerate(draws) if draw.sequence.logprobs is not None]
+        logprobs = logits[self._upload(scored)].log_softmax(-1) if scored else None
+        self._penalize(logits, draws)
+        if mask is not None:
+            apply_mask(logits, mask)
+        best, tokens = logits.max(-1)
+        random = [i for i, draw in enumerate(draws) if draw.sequence.sampling.temperature >= _MIN_TEMPERATURE]
+        if random:
+            rows = self._upload(random)
+            tokens[rows] = self._draw(logits[rows] - best[rows, None], [draws[index] for index in random])
+        tokens.masked_fill_(~best.isfinite(), NO_TOKEN)
+        if logprobs is None:
+            return Samples(tokens)
+        return Samples(
+            tokens, self._score(logprobs, tokens[self._upload(scored)], [draws[i] for i in scored])
+        )
+
+    def _penalize(self, logits: torch.Tensor, draws: list[Draw]) -> None:
+        places: list[tuple[int, int]] = []
+        amounts: list[tuple[float, float]] = []
+        for index, (sequence, position, draft) in enumerate(draws):
+            sampling = sequence.sampling
+            if sampling.has_penalty:
+                counts = Counter([*sequence.tokens[sequence.num_prompt : position], *draft])
+                prompt = sequence.tokens[: sequence.num_prompt] if sampling.repetition_penalty != 1 else []
+                for token in {*prompt, *counts}:
+                    count = counts[token]
+                    cost = count * sampling.frequency_penalty + (count > 0) * sampling.presence_penalty
+                    places.append((index, token))
+                    amounts.append((sampling.repetition_penalty, cost))
+        if places:
+            rows, tokens = self._upload(places).unbind(1)
+            factors, costs = self._upload(amounts, np.float32).unbind(1)
+            seen = logits[rows, tokens]
+            logits[rows, tokens] = torch.where(seen < 0, seen * factors, seen / factors) - costs
+
+    def _draw(self, logits: torch.Tensor, draws: list[Draw]) -> torch.Tensor:
+        """The largest logit of each row is 0."""
+        options = [draw.sequence.sampling for draw in draws]
+        logits /= self._upload([sampling.temperature for sampling in options], np.float32)[:, None]
+        if any(sampling.top_k or sampling.top_p < 1 or sampling.min_p for sampling in options):
+            logits.masked_fill_(logits < self._cutoffs(logits, options), -math.inf)
+        num_rows, width = logits.shape
+        side = math.isqrt(width - 1) + 1
+        blocks = torch.nn.functional.pad(logits, (0, side * side - width), value=-math.inf)
+        blocks = blocks.view(num_rows, side, side)
+        keys = self._upload([(d.sequence.noise_key, d.position - d.sequence.num_prompt) for d in draws])
+        noise = _gumbel(keys[:, 0], keys[:, 1], 2 * side)
+        block = (blocks.logsumexp(-1) + noise[:, :side]).argmax(-1)
+        inside = blocks[torch.arange(num_rows, device=logits.device), block]
+        return block * side + (inside + noise[:, side:]).argmax(-1)
+
+    def _cutoffs(self, logits: torch.Tensor, options: list[Sampling]) -> torch.Tensor:
+        """The least logit that each row keeps: top-k, then top-p among those, then min-p."""
+        floors = [math.log(sampling.min_p) if sampling.min_p else -math.inf for sampling in options]
+        cutoffs = self._upload(floors, np.float32)[:, None]
+        width = logits.shape[1]
+        ranked = [index for index, sampling in enumerate(options) if sampling.top_k or sampling.top_p < 1]
+        if ranked:
+            rows = self._upload(ranked)
+            counts = [min(options[index].top_k or width, width) for index in ranked]
+            # Rounding must not let the running sum reach a top_p of 1.
+            shares = [options[index].top_p if options[index].top_p < 1 else 2.0 for index in ranked]
+            top = logits[rows].topk(max(counts)).values
+            past_k = torch.arange(max(counts), device=logits.device) >= self._upload(counts)[:, None]
+            probabilities = top.masked_fill(past_k, -math.inf).softmax(-1)
+            past_p = probabilities.cumsum(-1) - probabilities >= self._upload(shares, np.float32)[:, None]
+            last = ((~(past_k | past_p)).sum(-1, keepdim=True) - 1).clamp(min=0)
+            cutoffs[rows] = torch.maximum(cutoffs[rows], top.gather(1, last))
+        return cutoffs
+
+    def _score(
+        self, logprobs: torch.Tensor, sampled: torch.Tensor, draws: list[Draw]
+    ) -> tuple[torch.Tensor, ...]:
+        known = [seq.tokens[position] if position < len(seq.tokens) else -1 for seq, position, _ in draws]
+        given = self._upload(known)
+        own = logprobs.gather(1, torch.where(given >= 0, given, sampled.clamp(min=0))[:, None])[:, 0]
+        # A stop that was not sampled stands for stopping, by any of the stop tokens.
+        if stopping := [index for index, token in enumerate(known) if token in self._stop_tokens]:
+            rows = self._upload(stopping)
+            own[rows] = logprobs[rows[:, None], self._upload(self._stop_tokens)].logsumexp(-1)
+        num_top = max(draw.sequence.sampling.logprobs or 0 for draw in draws)
+        return own, *logprobs.topk(min(max(num_top, 1), logprobs.shape[1]))
+
+
+def _gumbel(keys: torch.Tensor, positions: torch.Tensor, count: int) -> torch.Tensor:
+    counters = positions[:, None] * count + torch.arange(count, device=keys.device)
+    bits = keys[:, None] + counters * _GAMMA
+    bits = (bits ^ _shift_right(bits, 30)) * _MIX_1
+    bits = (bits ^ _shift_right(bits, 27)) * _MIX_2
+    uniform = (_shift_right(bits, 41).float() + 0.5) / 2**23  # exact in float32, and never 0 or 1
+    return -(-uniform.log()).log()
+
+
+def _shift_right(bits: torch.Tensor, count: int) -> torch.Tensor:
+    return (bits >> count) & ((1 << (64 - count)) - 1)

@@ -1,0 +1,100 @@
+"""Where the model runs, reduced to what ordering needs: two queues of work, and events between them.
+
+The main queue runs the model and the sampler. The side queue copies masks in beside it.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+
+class Event(Protocol):
+    """A point in a queue."""
+
+    def query(self) -> bool:
+        """Whether the work before it is done."""
+
+    def synchronize(self) -> None:
+        """Block the host until it is."""
+
+
+class _Done:
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        pass
+
+
+class Device:
+    """A device on which a copy is over when its call returns: the CPU, and any accelerator but CUDA."""
+
+    def __init__(self, place: torch.device | str = "cpu") -> None:
+        self.place = torch.device(place)
+
+    def host_buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+
+    def twin(self, host: torch.Tensor) -> torch.Tensor:
+        """A buffer on the device for `copy_in` to fill from `host`."""
+        return host if self.place.type == "cpu" else torch.empty_like(host, device=self.place)
+
+    def upload(self, values: Any, dtype: type[np.generic] = np.int64) -> torch.Tensor:
+        """A few numbers as a tensor on the device, in the main queue's order."""
+        return torch.from_numpy(np.array(values, dtype=dtype)).to(self.place)
+
+    def record(self) -> Event:
+        """The present end of the main queue."""
+        return _Done()
+
+    def wait(self, event: Event) -> None:
+        """Hold the main queue, but not the host, until `event`."""
+
+    def copy_in(self, target: torch.Tensor, source: torch.Tensor, after: Event) -> Event:
+        """Copy from a host buffer on the side queue, once `after` has passed."""
+        if self.place.type != "cpu":
+            target.copy_(source)
+        return _Done()
+
+    def copy_out(self, source: torch.Tensor) -> torch.Tensor:
+        """Copy to the host on the main queue. Read the copy only after an event recorded later."""
+        return source.cpu()
+
+
+class CudaDevice(Device):
+    """No call blocks the host. torch keeps a pinned tensor's memory until the copies that use it are over."""
+
+    def __init__(self, place: torch.device | str) -> None:
+        super().__init__(place)
+        self._side = torch.cuda.Stream(self.place)
+
+    def host_buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+
+    def upload(self, values: Any, dtype: type[np.generic] = np.int64) -> torch.Tensor:
+        pinned = torch.from_numpy(np.array(values, dtype=dtype)).pin_memory()
+        return pinned.to(self.place, non_blocking=True)
+
+    def record(self) -> Event:
+        event: Event = torch.cuda.current_stream(self.place).record_event()
+        return event
+
+    def wait(self, event: Any) -> None:
+        torch.cuda.current_stream(self.place).wait_event(event)
+
+    def copy_in(self, target: torch.Tensor, source: torch.Tensor, after: Any) -> Event:
+        self._side.wait_event(after)
+        with torch.cuda.stream(self._side):
+            target.copy_(source, non_blocking=True)
+        event: Event = self._side.record_event()
+        return event
+
+    def copy_out(self, source: torch.Tensor) -> torch.Tensor:
+        return self.host_buffer(tuple(source.shape), source.dtype).copy_(source, non_blocking=True)
+
+
+def device_at(place: torch.device) -> Device:
+    return CudaDevice(place) if place.type == "cuda" else Device(place)
