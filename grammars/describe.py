@@ -1,0 +1,138 @@
+"""A schema in a few lines, for a prompt. The model never sees the mask, so it knows the shape from this."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from .outline import item_schemas, local_target, mapping, subschemas
+
+_MAX_NODES = 200  # a prompt has no room for more; the rest is written as "..."
+_MAX_DEPTH = 12
+_MAX_VALUES = 40
+_MAX_NOTE = 300  # characters
+_FORMATS = {"date": "YYYY-MM-DD", "time": "HH:MM:SSZ", "date-time": "YYYY-MM-DDTHH:MM:SSZ"}
+_LIMITS = {
+    "minimum": ">= {}",
+    "exclusiveMinimum": "> {}",
+    "maximum": "<= {}",
+    "exclusiveMaximum": "< {}",
+    "maxLength": "at most {} characters",
+    "minItems": "at least {}",
+    "maxItems": "at most {}",
+}
+
+
+def describe_schema(schema: Any) -> str:
+    """The shape in the style of TypeScript, with each field's description as a comment."""
+    writer = _Writer(schema)
+    note = _note(writer.flatten(schema))
+    return "Answer in JSON of this form:\n" + (f"// {note}\n" if note else "") + writer.value(schema, 0)
+
+
+class _Writer:
+    def __init__(self, root: Any) -> None:
+        self.root = root
+        self.nodes_left = _MAX_NODES
+        self.enclosing: list[Any] = []  # the references being written, so that recursion ends
+
+    def flatten(self, schema: Any) -> dict[str, Any]:
+        """A schema with its `$ref` and `allOf` folded in. The nearest keyword wins."""
+        merged: dict[str, Any] = {}
+        properties: dict[str, Any] = {}
+        required: list[Any] = []
+        parts = [schema]
+        for index, part in enumerate(parts):
+            if isinstance(part, dict) and index < 32:
+                merged = part | merged
+                properties |= {
+                    key: value for key, value in mapping(part, "properties").items() if key not in properties
+                }
+                required += subschemas(part, "required")
+                parts += [local_target(part.get("$ref"), self.root), *subschemas(part, "allOf")[:32]]
+        return merged | {"properties": properties, "required": required}
+
+    def value(self, schema: Any, indent: int) -> str:
+        self.nodes_left -= 1
+        schema = self.flatten(schema)
+        ref = schema.get("$ref")
+        if ref is not None and ref in self.enclosing:
+            return "the same form again"
+        if self.nodes_left < 0 or len(self.enclosing) > 2 * _MAX_DEPTH:
+            return "..."
+        self.enclosing.append(ref)
+        written = self._alternatives(schema, indent)
+        self.enclosing.pop()
+        return " | ".join(dict.fromkeys(written))
+
+    def _alternatives(self, schema: dict[str, Any], indent: int) -> list[str]:
+        values = [schema["const"]] if "const" in schema else subschemas(schema, "enum")
+        if values and "x-spelling" not in schema:
+            return [_json(value) for value in values[:_MAX_VALUES]] + ["..."] * (len(values) > _MAX_VALUES)
+        if (arms := subschemas(schema, "anyOf", "oneOf")) and not schema["properties"]:
+            return [self.value(arm, indent) for arm in arms[:_MAX_VALUES]]
+        implied = "object" if schema["properties"] else "array" if "items" in schema else "any"
+        kinds = subschemas(schema, "type") or [schema.get("type", "string" if values else implied)]
+        return [self._typed(str(kind), schema, indent) for kind in kinds]
+
+    def _typed(self, kind: str, schema: dict[str, Any], indent: int) -> str:
+        if kind == "object":
+            return self._object(schema, indent)
+        if kind == "array":
+            leading, rest = item_schemas(schema)
+            items = [self.value(item, indent) for item in leading[:_MAX_VALUES]]
+            if rest is False or len(leading) == schema.get("maxItems"):
+                return f"[{', '.join(items)}]"
+            return f"[{', '.join([*items, self.value(rest, indent), '...'])}]" + _remarks(schema, "Items")
+        if kind == "string":
+            form = schema.get("format")
+            spelling = schema.get("x-spelling") or _FORMATS.get(str(form), form)
+            if not spelling and "pattern" in schema:
+                spelling = f"text matching {schema['pattern']}"
+            if spelling and spelling != "string":
+                return f"string ({str(spelling)[:_MAX_NOTE]})"
+            return kind + _remarks(schema, "Length")
+        return kind + (_remarks(schema, "imum") if kind in ("integer", "number") else "")
+
+    def _object(self, schema: dict[str, Any], indent: int) -> str:
+        fields = [(key, value) for key, value in schema["properties"].items() if value is not False]
+        if not fields:
+            rest = schema.get("additionalProperties", True)
+            if rest is False:
+                return "{}"
+            key = self.value(schema["propertyNames"], indent) if "propertyNames" in schema else "string"
+            return f"{{{key}: {self.value(rest, indent)}, ...}}"
+        margin = "  " * indent
+        lines = []
+        for index, (key, value) in enumerate(fields):
+            if self.nodes_left < 0:
+                lines.append(f"{margin}  ...")
+                break
+            optional = "" if key in schema["required"] else "?"
+            line = f"{margin}  {_json(key)}{optional}: {self.value(value, indent + 1)}" + "," * (
+                index + 1 < len(fields)
+            )
+            if note := _note(self.flatten(value)):
+                first, newline, others = line.partition("\n")
+                line = f"{first} // {note}{newline}{others}"
+            lines.append(line)
+        return "\n".join(["{", *lines, margin + "}"])
+
+
+def _remarks(schema: dict[str, Any], ending: str) -> str:
+    """The limits whose keywords have this ending."""
+    limits = [(form, schema.get(name)) for name, form in _LIMITS.items() if name.endswith(ending)]
+    remarks = [
+        form.format(limit) for form, limit in limits if type(limit) in (int, float) and abs(limit) < 1e6
+    ]  # type: ignore[arg-type]
+    return f" ({', '.join(remarks)})" if remarks else ""
+
+
+def _note(schema: dict[str, Any]) -> str:
+    description = schema.get("description")
+    note = " ".join(description.split()) if isinstance(description, str) else ""
+    return note if len(note) <= _MAX_NOTE else note[:_MAX_NOTE] + "..."
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)

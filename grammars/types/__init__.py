@@ -1,0 +1,69 @@
+"""Python types as JSON Schemas that are tight: whatever fits the schema loads as the type.
+
+The schema that Pydantic prints is looser than its validator, so this reads the validator's own
+description, the core schema, instead. Only the user's validators can still reject a text.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic_core import SchemaError
+
+from ..cache import Cache
+from ..errors import GrammarError
+from ..limits import DEFAULT_LIMITS, MIB
+from .reader import Reader
+from .typed_dicts import with_portable_typed_dicts
+
+__all__ = ["TypeReading", "read_type"]
+
+
+@dataclass(frozen=True, slots=True)
+class TypeReading:
+    schema: dict[str, Any]
+    """Draft 2020-12, where "integer" means digits only. Shared: do not change it."""
+    adapter: TypeAdapter[Any]
+
+    def parse(self, text: str) -> Any:
+        return self.adapter.validate_json(text)
+
+
+# A reading refers to its type, so weak keys would never let go: the limit in bytes is what frees a class.
+_readings: Cache[Any, TypeReading] = Cache(16 * MIB)
+
+
+def read_type(tp: Any, extra_keys: bool | None = None) -> TypeReading:
+    """Read a type. `extra_keys` opens or closes every object whose validator would take either."""
+    try:
+        key = (tp, repr(tp), extra_keys)  # unions that differ only in order are equal, but load differently
+        try:
+            cached = _readings.get(key)
+        except TypeError:  # unhashable metadata in an Annotated
+            return _read(tp, Reader(extra_keys))
+        if cached is not None:
+            return cached
+        reader = Reader(extra_keys)
+        reading = _read(tp, reader)
+    except RecursionError:
+        raise DEFAULT_LIMITS.exceeded("max_depth", "the type's nesting") from None
+    if not reader.reads_clock:
+        _readings.put(key, reading, 16_384 + 32 * len(repr(reading.schema)))
+    return reading
+
+
+def _read(tp: Any, reader: Reader) -> TypeReading:
+    name = getattr(tp, "__name__", None) if isinstance(tp, type) else None
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(with_portable_typed_dicts(tp))
+        if not adapter.pydantic_complete:
+            adapter.rebuild()
+    except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, TypeError, NameError) as error:
+        cause = str(getattr(error, "message", error)).split("\n\n")[0].split(" Set `arbitrary_types")[0]
+        raise GrammarError(
+            f"{name or repr(tp)[:80]} is not a type that Pydantic can load: {cause}",
+            fix="use a Pydantic model, dataclass, TypedDict, Enum or built-in type, with every name defined",
+        ) from error
+    return TypeReading(reader.read_root(adapter.core_schema, name), adapter)

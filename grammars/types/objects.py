@@ -1,0 +1,64 @@
+"""The fields of a model, dataclass or TypedDict, under the keys where Pydantic looks for them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .place import Core, Place, Schema
+
+Path = tuple[str | int, ...]
+
+
+def named_fields(core: Core) -> list[tuple[str, Core]]:
+    fields = core["fields"]
+    return list(fields.items()) if isinstance(fields, dict) else [(entry["name"], entry) for entry in fields]
+
+
+def lookup_paths(name: str, entry: Core, config: Core) -> list[Path]:
+    """Every place where Pydantic looks for a field, the best one to write first."""
+    alias = entry.get("validation_alias")
+    if not alias or config.get("validate_by_alias") is False:
+        return [(name,)]
+    if isinstance(alias, str):
+        paths: list[Path] = [(alias,)]
+    else:
+        paths = [tuple(path) for path in alias] if isinstance(alias[0], list) else [tuple(alias)]
+    if config.get("validate_by_name") or config.get("populate_by_name"):
+        paths.append((name,))
+    return sorted(paths, key=lambda path: len(path) > 1)
+
+
+@dataclass(slots=True)
+class Slot:
+    """A position in an object. An `AliasPath` puts a field in a slot below another."""
+
+    schemas: list[Schema] = field(default_factory=list)
+    children: dict[str | int, Slot] = field(default_factory=dict)
+    required: bool = False
+
+    def add(self, path: Path, schema: Schema, required: bool) -> None:
+        slot = self
+        for step in path:
+            slot = slot.children.setdefault(step, Slot())
+            slot.required |= required
+        slot.schemas.append(schema)
+
+    def schema(self, place: Place) -> Schema:
+        parts = list(self.schemas)
+        indices = [step for step in self.children if isinstance(step, int)]
+        if indices and (len(indices) < len(self.children) or min(indices) < 0):
+            raise place.refusal("an AliasPath with a negative or ambiguous index", "use a plain alias")
+        if indices:
+            items = [self.children.get(index) for index in range(max(indices) + 1)]
+            prefix = [item.schema(place) if item else {"type": "null"} for item in items]
+            parts.append({"type": "array", "prefixItems": prefix, "items": False, "minItems": len(prefix)})
+        elif self.children or not parts:
+            parts.append(
+                {
+                    "type": "object",
+                    "properties": {key: slot.schema(place) for key, slot in self.children.items()},
+                    "required": [key for key, slot in self.children.items() if slot.required],
+                    "additionalProperties": False,
+                }
+            )
+        return parts[0] if len(parts) == 1 else {"allOf": parts}

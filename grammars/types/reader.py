@@ -1,0 +1,457 @@
+"""The walk over a pydantic-core schema. A node that it does not know is refused, never guessed at."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import inspect
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, SkipJsonSchema, WithJsonSchema
+from pydantic_core import SchemaValidator, to_jsonable_python
+
+from ..limits import DEFAULT_LIMITS
+from . import numbers, strings, temporal
+from .objects import Slot, lookup_paths, named_fields
+from .place import Core, Place, Schema, UnloadableError, any_of, counts
+
+_SCALARS: dict[str, Callable[[Core, Place], Schema]] = {
+    "int": numbers.integer,
+    "float": numbers.floating,
+    "decimal": numbers.decimal,
+    "fraction": numbers.fraction,
+    "complex": numbers.complex_number,
+    "str": strings.text,
+    "bytes": strings.binary,
+    "uuid": strings.uuid,
+    "url": strings.url,
+    "multi-host-url": strings.url,
+    "date": temporal.date,
+    "time": temporal.time,
+    "datetime": temporal.datetime,
+    "timedelta": temporal.timedelta,
+}
+_CLASSES = ("model", "dataclass", "typed-dict", "named-tuple")
+_LENGTHS = ("min_length", "max_length")
+_JSON_SCALAR = {"type": ["string", "number", "boolean", "null"]}
+_UNENFORCEABLE = {
+    "PathType": "whether a path exists",
+    "import_string": "whether a name can be imported",
+    "ImportString": "whether a name can be imported",
+    "PaymentCardNumber": "a card number's checksum",
+    "pattern_": "whether a regular expression compiles",
+}
+
+
+class Reader:
+    def __init__(self, extra_keys: bool | None) -> None:
+        self.extra_keys = extra_keys
+        self.reads_clock = False
+        self._definitions: dict[str, Core] = {}
+        self._names: dict[Any, str] = {}
+        self._defs: dict[str, Schema] = {}
+
+    def read_root(self, core: Core, name: str | None) -> Schema:
+        schema = self.read(core, Place(name or "the value"))
+        return {**schema, "$defs": self._defs} if self._defs else schema
+
+    def read(self, core: Core, place: Place) -> Schema:
+        if place.depth > DEFAULT_LIMITS.max_depth:
+            raise DEFAULT_LIMITS.exceeded("max_depth", "the type's nesting")
+        declared = next(
+            (note.json_schema for note in _notes(core, WithJsonSchema) if note.mode != "serialization"), None
+        )
+        if declared and core["type"] in ("any", "function-before", "function-plain", "function-wrap"):
+            return _annotated(dict(declared), core)  # only the user knows what their validator takes
+        schema = self._node(core, place)
+        return _annotated({"allOf": [schema, declared]} if declared else schema, core)
+
+    def _node(self, core: Core, place: Place) -> Schema:
+        kind = core["type"]
+        if kind in _SCALARS:
+            self.reads_clock |= bool(core.get("now_op"))
+            return _SCALARS[kind](core, place)
+        match kind:
+            case "any":
+                return self._any(core, place)
+            case "none":
+                return _constants(core, [None], place)
+            case "bool":
+                return _constants(core, [True, False], place) if place.is_key else {"type": "boolean"}
+            case "literal":
+                return _constants(core, core["expected"], place)
+            case "enum":
+                return _described(_constants(core, core["members"], place), core["cls"])
+            case "nullable":
+                return self._union([core["schema"], {"type": "none"}], place)
+            case "union":
+                return self._union(
+                    [arm[0] if isinstance(arm, tuple) else arm for arm in core["choices"]], place
+                )
+            case "tagged-union":
+                return self._tagged_union(core, place)
+            case "default" | "custom-error":
+                return self.read(core["schema"], place)
+            case "missing-sentinel" if "schema" in core:
+                return self.read(core["schema"], place)
+            case "json-or-python":
+                return self.read(core["json_schema"], place)
+            case "lax-or-strict":
+                return self.read(core["strict_schema" if place.is_strict(core) else "lax_schema"], place)
+            case "chain":
+                return self._chain(core["steps"], place)
+            case "function-after" | "function-before" | "function-wrap" | "function-plain":
+                return self._function(core, place)
+            case "definitions":
+                self._definitions.update((entry["ref"], entry) for entry in core["definitions"])
+                return self.read(core["schema"], place)
+            case "definition-ref":
+                return self._reference(core["schema_ref"], place)
+            case "model" if core.get("root_model"):
+                root = self.read(core["schema"], replace(place, config=core.get("config", {})))
+                return _described(root, core["cls"])
+            case "json":
+                raise place.refusal(
+                    "JSON inside a string cannot be enforced", "use the inner type without Json"
+                )
+            case "is-instance" | "is-subclass" | "callable" | "missing-sentinel" | "ellipsis":
+                raise place.unloadable(f"no JSON value loads as {getattr(core.get('cls'), '__name__', kind)}")
+        if place.is_key:
+            raise place.unloadable(f"a {kind} cannot be the key of a JSON object", "use a list of pairs")
+        return self._container(core, place)
+
+    def _container(self, core: Core, place: Place) -> Schema:
+        kind = core["type"]
+        place.require_repeatable("arrays and objects")
+        if place.hashed and not _is_hashable(core):
+            raise place.unloadable(f"a {kind} is not hashable, so it cannot be in a set", "use a list")
+        match kind:
+            case "list" | "deque" | "generator" | "set" | "frozenset":
+                return self._array(core, place)
+            case "tuple":
+                return self._tuple(core, place)
+            case "named-tuple":
+                return self._positional(core["fields"], place)
+            case "call" if isinstance(core["function"], type):  # a NamedTuple, in older Pydantic
+                return self._positional(core["arguments_schema"]["arguments_schema"], place)
+            case "dict" | "frozendict" | "ordered-dict" | "counter":
+                return self._mapping(core, place)
+            case "model" | "dataclass":
+                inner = self.read(core["schema"], replace(place, config=core.get("config", place.config)))
+                return _described(inner, core["cls"])
+            case "typed-dict":
+                inner = self._object(core, replace(place, config=core.get("config", place.config)))
+                return _described(inner, core.get("cls"))
+            case "model-fields" | "dataclass-args":
+                return self._object(core, place)
+            case "call":
+                raise place.refusal("a function is not a type", "use ma.tools([function]) for a call of it")
+        raise place.refusal(f"Pydantic's {kind!r} validator is not supported")
+
+    def _any(self, core: Core, place: Place) -> Schema:
+        if original := core.get("serialization", {}).get("schema"):  # SkipValidation keeps its type here
+            return self.read(original, place)
+        if place.is_key:
+            return strings.text({"type": "str"}, replace(place, config={}))
+        place.constraints(core)
+        place.require_repeatable("values of any type")
+        return dict(_JSON_SCALAR) if place.hashed else {}
+
+    def _reference(self, ref: str, place: Place) -> Schema:
+        target = self._definitions[ref]
+        if place.checks or place.is_key or place.distinct or target["type"] in ("enum", "literal", *_SCALARS):
+            return self.read(target, replace(place, depth=place.depth + 1))
+        key = (ref, place.hashed, None if target["type"] in _CLASSES else repr(place.config))
+        if key not in self._names:
+            stem = re.sub(r"\W+", "_", getattr(target.get("cls"), "__name__", "Type"), flags=re.A)
+            name = self._names[key] = f"{stem}_{len(self._names)}" if stem in self._defs else stem
+            self._defs[name] = {"not": {}}  # what it stays, for those who refer to it, if it is unloadable
+            try:
+                self._defs[name] = self.read(target, place)
+            except UnloadableError:
+                self._names[object()] = self._names.pop(key)
+                raise
+        return {"$ref": f"#/$defs/{self._names[key]}"}
+
+    def _function(self, core: Core, place: Place) -> Schema:
+        function = core["function"]["function"]
+        inner = function.func if isinstance(function, partial) else function
+        name = getattr(inner, "__qualname__", "")
+        module = getattr(inner, "__module__", None) or ""
+        if module.partition(".")[0] in ("pydantic", "ipaddress"):
+            if (
+                isinstance(function, partial)
+                and module.endswith("_validators")
+                and name != "defaultdict_validator"
+            ):
+                return self.read(
+                    core["schema"], replace(place, checks=(*place.checks, *function.keywords.items()))
+                )
+            short = re.sub(r"_|validator|\._validate|^validate", "", name).lower()
+            if short in strings.NAMED:
+                return self._named(short, place)
+            if short == "fraction":
+                return numbers.fraction({"type": "fraction"}, place)
+            if name.startswith("Encoded"):
+                encoder = function.__self__.encoder.__name__
+                return strings.encoded(core["schema"], place, encoder, is_text=name.endswith("_str"))
+            for start, what in _UNENFORCEABLE.items():
+                if name.startswith(start):
+                    raise place.refusal(f"{what} cannot be enforced", "use str, and check it in a validator")
+        declared = core.get("json_schema_input_schema")
+        if declared and declared["type"] != "any":
+            return self.read(declared, replace(place, checks=()))
+        if "schema" in core:
+            return self.read(core["schema"], place)
+        if core.get("metadata", {}).get("pydantic_js_functions"):  # a class with __get_pydantic_json_schema__
+            return GenerateJsonSchema().generate(core)  # type: ignore[arg-type]
+        return self._any({"type": "any"}, replace(place, checks=()))
+
+    def _named(self, name: str, place: Place) -> Schema:
+        schema = strings.NAMED[name]()
+        if name == "emailstr":
+            lengths = [
+                *place.constraints({"type": "email address"}, *_LENGTHS),
+                ("max_length", schema["maxLength"]),
+            ]
+            return schema | counts(lengths, "minLength", "maxLength")
+        if name == "bytesize" and not place.is_key:
+            size = numbers.integer({"type": "int", "ge": 0, "le": 2**53}, place)
+            return size if place.checks or place.distinct else {"anyOf": [size, schema]}
+        place.constraints({"type": name})
+        if name != "ipv4address":
+            place.require_repeatable("addresses")
+        return schema
+
+    def _chain(self, steps: list[Core], place: Place) -> Schema:
+        """The first step reads the JSON. Later ones may constrain the same string."""
+        later = []
+        for step in steps[1:]:
+            while step["type"].startswith("function-") and "schema" in step:
+                step = step["schema"]
+            if step["type"] == "str":
+                later.append(step)
+        if steps[0]["type"] == "any" and steps[-1]["type"] == "is-instance":  # Hashable
+            return self.read(steps[0], replace(place, hashed=True))
+        if not later:
+            return self.read(steps[0], place)
+        unchanged = replace(place, checks=(*place.checks, ("min_length", 0)))
+        return {"type": "string", "allOf": [self.read(step, unchanged) for step in (steps[0], *later)]}
+
+    def _union(self, arms: list[Core], place: Place, tag: str | None = None) -> Schema:
+        branches: list[Schema] = []
+        errors = []
+        tags = [self._tags(arm) for arm in arms]
+        uses = Counter(key for own_tags in tags for key in own_tags)
+        for arm, own_tags in zip(arms, tags, strict=True):
+            if any(_notes(arm, SkipJsonSchema)):
+                continue
+            try:
+                branch = self.read(arm, replace(place, checks=()) if arm["type"] == "none" else place)
+            except UnloadableError as error:
+                errors.append(error)
+                continue
+            if required := [tag] if tag else [key for key in own_tags if uses[key] > 1]:
+                branch = branch | {"required": list(dict.fromkeys([*required, *branch.get("required", ())]))}
+            if branch not in branches:
+                branches.append(branch)
+        if errors and branches in ([], [{"type": "null"}]):
+            raise errors[0]
+        if not branches:
+            raise place.unloadable("no member of the union is left to write")
+        return any_of(branches)
+
+    def _tagged_union(self, core: Core, place: Place) -> Schema:
+        tag = core["discriminator"]
+        while isinstance(tag, list):  # the field's name, then its alias
+            tag = tag[-1]
+        arms = list({id(arm): arm for arm in core["choices"].values()}.values())
+        written = all(tag in self._tags(arm) for arm in arms if self._tags(arm))
+        return self._union(arms, place, tag if isinstance(tag, str) and written else None)
+
+    def _tags(self, core: Core) -> list[str]:
+        """The keys of a class's `Literal` fields. Those that a union's members share are its tags."""
+        config: Core = {}
+        for _ in range(DEFAULT_LIMITS.max_depth):
+            config = core.get("config", config)
+            if core["type"] in ("model-fields", "dataclass-args", "typed-dict"):
+                literals = [item for item in named_fields(core) if _innermost(item[1])["type"] == "literal"]
+                paths = [
+                    lookup_paths(name, entry, config)[0]
+                    for name, entry in literals
+                    if entry.get("init", True)
+                ]
+                return [str(path[0]) for path in paths]
+            if core["type"] == "definition-ref":
+                core = self._definitions[core["schema_ref"]]
+            elif "schema" in core:
+                core = core["schema"]
+            else:
+                break
+        return []
+
+    def _array(self, core: Core, place: Place) -> Schema:
+        lengths = counts(place.constraints(core, *_LENGTHS), "minItems", "maxItems")
+        is_set = core["type"].endswith("set")
+        inside = place.child("[]", hashed=is_set, distinct=is_set and lengths.get("minItems", 0) > 1)
+        items = self.read(core.get("items_schema", {"type": "any"}), inside)
+        unique = {"uniqueItems": True} if is_set and (inside.distinct or _is_discrete(items)) else {}
+        return {"type": "array", "items": items, **lengths, **unique}
+
+    def _tuple(self, core: Core, place: Place) -> Schema:
+        items = [
+            self.read(item, place.child(f"[{index}]")) for index, item in enumerate(core["items_schema"])
+        ]
+        variadic = core.get("variadic_item_index")
+        if variadic not in (None, len(items) - 1):
+            raise place.refusal("fixed items after a tuple's variable part cannot be enforced")
+        rest = False if variadic is None else items.pop()
+        lengths = counts(
+            [*place.constraints(core, *_LENGTHS), ("min_length", len(items))], "minItems", "maxItems"
+        )
+        return {"type": "array", **({"prefixItems": items} if items else {}), "items": rest, **lengths}
+
+    def _positional(self, fields: list[Core], place: Place) -> Schema:
+        place.constraints({"type": "NamedTuple"})
+        items = [
+            {"title": entry["name"]} | self.read(entry["schema"], place.child(f".{entry['name']}"))
+            for entry in fields
+        ]
+        least = sum(entry["schema"]["type"] != "default" for entry in fields)
+        return {
+            "type": "array",
+            **({"prefixItems": items} if items else {}),
+            "items": False,
+            "minItems": least,
+        }
+
+    def _mapping(self, core: Core, place: Place) -> Schema:
+        lengths = counts(place.constraints(core, *_LENGTHS), "minProperties", "maxProperties")
+        at_keys = place.child(" (a key)", is_key=True, distinct=lengths.get("minProperties", 0) > 1)
+        keys = self.read(core.get("keys_schema", {"type": "any"}), at_keys)
+        default = {"type": "int" if core["type"] == "counter" else "any"}
+        values = self.read(core.get("values_schema", default), place.child("[key]"))
+        if "enum" in keys and len(keys["enum"]) <= 256:  # named keys cannot come twice
+            properties = dict.fromkeys(keys["enum"], values)
+            return {"type": "object", "properties": properties, "additionalProperties": False, **lengths}
+        names = {} if keys == {"type": "string"} else {"propertyNames": keys}
+        return {"type": "object", "additionalProperties": values, **names, **lengths}
+
+    def _object(self, core: Core, place: Place) -> Schema:
+        place.constraints(core)
+        root = Slot()
+        reserved: list[str | int] = []
+        for name, entry in named_fields(core):
+            paths = lookup_paths(name, entry, place.config)
+            reserved += [name, *(path[0] for path in paths)]
+            required = entry.get("required", core.get("total", True)) and not _has_default(entry["schema"])
+            if entry.get("init") is False or (not required and _is_skipped(entry)):
+                continue
+            try:
+                schema = _annotated(self.read(entry["schema"], place.child(f".{name}")), entry)
+            except UnloadableError:
+                if required:
+                    raise
+            else:
+                root.add(paths[0], schema, required)
+        schema = root.schema(place)
+        extra = core.get("extra_behavior") or place.config.get("extra_fields_behavior")
+        if extra != "forbid" and (extra == "allow" if self.extra_keys is None else self.extra_keys):
+            schema["properties"] |= {key: False for key in reserved if key not in schema["properties"]}
+            schema["additionalProperties"] = self.read(
+                core.get("extras_schema", {"type": "any"}), place.child("[key]")
+            )
+            if "extras_keys_schema" in core:
+                keys = self.read(core["extras_keys_schema"], place.child(" (a key)", is_key=True))
+                schema["propertyNames"] = {"anyOf": [{"enum": list(schema["properties"])}, keys]}
+        return schema
+
+
+def _constants(core: Core, members: Iterable[Any], place: Place) -> Schema:
+    """The members that load from their own JSON, found by trying: the rules vary with the version."""
+    place.constraints(core)
+    bare = {name: value for name, value in core.items() if name not in ("ref", "metadata", "serialization")}
+    validator = SchemaValidator(
+        {"type": "dict", "keys_schema": bare} if place.is_key else bare, dict(place.config)
+    )  # type: ignore[arg-type]
+    values = []
+    for member in members:
+        value = member.value if isinstance(member, enum.Enum) else member
+        try:
+            text = json.dumps(value, allow_nan=False)
+            if place.is_key and not isinstance(value, str):
+                value, text = text, json.dumps(text)
+            validator.validate_json(f"{{{text}: 0}}" if place.is_key else text)
+        except (TypeError, ValueError):
+            continue
+        values.append(json.loads(text))
+    if not values:
+        raise place.unloadable(
+            "Pydantic loads none of these values from JSON" + " keys" * place.is_key,
+            "use strings, or an Enum that derives from str or int",
+        )
+    return {"type": "null"} if values == [None] else {"enum": values}
+
+
+def _notes(core: Core, kind: Any) -> list[Any]:
+    """The `Annotated` markers of one class on a node."""
+    functions = core.get("metadata", {}).get("pydantic_js_annotation_functions", ())
+    return [
+        function.__self__ for function in functions if isinstance(getattr(function, "__self__", None), kind)
+    ]
+
+
+def _is_skipped(core: Core) -> bool:
+    return bool(_notes(core, SkipJsonSchema)) or (
+        "schema" in core and "cls" not in core and _is_skipped(core["schema"])
+    )
+
+
+def _has_default(core: Core) -> bool:
+    if core["type"] == "default":
+        return "default" in core or "default_factory" in core
+    return core["type"] == "function-after" and _has_default(core["schema"])
+
+
+def _innermost(core: Core) -> Core:
+    while "schema" in core and core["type"] not in (*_CLASSES, "nullable"):
+        core = core["schema"]
+    return core
+
+
+def _is_hashable(core: Core) -> bool:
+    if core["type"] in ("model", "dataclass"):
+        return core["cls"].__hash__ is not None
+    return core["type"] in ("tuple", "frozenset", "named-tuple", "call", "model-fields", "dataclass-args")
+
+
+def _is_discrete(schema: Schema) -> bool:
+    """Whether `uniqueItems` can be enforced over these items."""
+    if "anyOf" in schema:
+        return all(map(_is_discrete, schema["anyOf"]))
+    return "enum" in schema or schema.get("type") in ("string", "integer", "boolean", "null")
+
+
+def _annotated(schema: Schema, core: Core) -> Schema:
+    """With a field's description, and whatever its `json_schema_extra` adds."""
+    metadata = core.get("metadata", {})
+    if isinstance(extra := metadata.get("pydantic_js_extra"), dict):
+        extra = to_jsonable_python(extra, serialize_unknown=True)
+        clashes = any(name in schema for name in extra.keys() - {"title", "description"})
+        schema = {"allOf": [schema, extra]} if clashes else schema | extra
+    description = metadata.get("pydantic_js_updates", {}).get("description")
+    return schema | {"description": description} if description else schema
+
+
+def _described(schema: Schema, cls: type | None) -> Schema:
+    doc = vars(cls).get("__doc__") if cls else None
+    is_generated = cls and dataclasses.is_dataclass(cls) and (doc or "").startswith(f"{cls.__name__}(")
+    if not doc or is_generated or doc == "An enumeration.":
+        return schema
+    return {"description": inspect.cleandoc(doc)} | schema

@@ -1,0 +1,155 @@
+"""Whatever ends under a type's mask loads in Pydantic, and what Pydantic writes is taken."""
+
+import dataclasses
+import datetime as dt
+import enum
+import gc
+import operator
+import random
+import re
+import weakref
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Annotated, Literal
+
+import pydantic as p
+import pytest
+
+import maskahead as ma
+from maskahead.grammars import types
+from maskahead.grammars.cache import Cache
+from maskahead.grammars.types.ordering import numeral_bounds, stamp_bound
+from tests.support import random_walk
+from tests.types.cases import CASES, Cat, Mixed, where
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_texts(name):
+    tp, fitting, unfitting = CASES[name]
+    grammar = ma.json_schema(tp)
+    for text in fitting:
+        assert grammar.matches(text), text
+        grammar.parse(text)
+    for text in unfitting:
+        assert not grammar.matches(text), text
+
+
+@pytest.mark.parametrize("key_order", ["schema", "any"])
+@pytest.mark.parametrize("name", CASES)
+def test_every_finished_walk_loads(name, key_order, byte_vocabulary):
+    grammar = ma.json_schema(CASES[name][0], key_order=key_order)
+    compiled = ma.compile(grammar, byte_vocabulary)
+    rng = random.Random(f"{name} {key_order}")
+    for _ in range(12):
+        matcher = compiled.matcher()
+        tokens = random_walk(matcher, rng, rng.choice([10, 40, 150]))
+        if tokens is None:
+            tokens = matcher._cursor.last_tokens(matcher.num_tokens) + matcher.closing_tokens()
+        grammar.parse(bytes(token for token in tokens if token < 256).decode())
+
+
+class Mutable(p.BaseModel):
+    x: int
+
+
+class Opaque:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("tp", "cause"),
+    [
+        (p.FilePath, "exists"),
+        (p.ImportString, "imported"),
+        (re.Pattern, "compiles"),
+        (p.Json[int], "inside a string"),
+        (Callable[[], int], "no JSON value"),
+        (type[int], "no JSON value"),
+        (set[Mutable], "hashable"),
+        (set[list[int]], "hashable"),
+        (where(set[float], min_length=2), "told apart"),
+        (dict[tuple[int, int], int], "key"),
+        (Literal[Mixed.PAIR], "none of these"),
+        (where(str, pattern=re.compile(r"(a)\1")), "backreferences"),
+        (where(str, pattern="[a-z&&[^b]]"), "inside a class"),
+        (where(float, gt=float("inf")), "unsatisfiable"),
+    ],
+)
+def test_refusals_name_the_field(tp, cause):
+    inner = p.create_model("Inner", field=(tp, ...))
+    with pytest.raises(ma.GrammarError, match=rf"(?s)Outer\.rows\[\]\.field.*{cause}.*Fix:"):
+        types.read_type(p.create_model("Outer", rows=(list[inner], ...)))
+
+
+def test_what_is_no_type_is_refused():
+    @dataclasses.dataclass
+    class Unfinished:
+        other: "Missing"  # noqa: F821
+
+    for tp in (Opaque, Unfinished, 3, test_texts):
+        with pytest.raises(ma.GrammarError):
+            types.read_type(tp)
+
+
+def test_deep_nesting_names_the_limit():
+    tp = int
+    for _ in range(2_000):
+        tp = list[tp]
+    with pytest.raises(ma.GrammarError, match="max_depth"):
+        types.read_type(tp)
+
+
+def test_extra_keys():
+    class Closed(p.BaseModel, extra="forbid"):
+        pass
+
+    class Open(p.BaseModel, extra="allow"):
+        __pydantic_extra__: dict[str, int]
+
+    def takes(tp, text='{"z": 1}', **options):
+        return ma.json_schema(tp, **options).matches(text)
+
+    assert [takes(tp) for tp in (Cat, Closed, Open)] == [False, False, True]
+    assert [takes(tp, extra_keys=True) for tp in (Cat, Closed, Open)] == [True, False, True]
+    assert [takes(tp, extra_keys=False) for tp in (Open, dict[str, int])] == [False, True]
+    assert not takes(Open, '{"z": "a"}')
+
+
+def test_a_users_validator_fails_the_parse_and_not_the_mask():
+    def never(value):
+        raise ValueError("never")
+
+    grammar = ma.json_schema(Annotated[int, p.AfterValidator(never)])
+    assert grammar.matches("1")
+    with pytest.raises(p.ValidationError, match="never"):
+        grammar.parse("1")
+
+
+def test_readings_are_cached_and_let_go(monkeypatch):
+    monkeypatch.setattr(types, "_readings", Cache(100_000))
+    first = enum.Enum("First", {"A": "a"})
+    assert types.read_type(first) is types.read_type(first)
+    alive = weakref.ref(first)
+    del first
+    for index in range(10):
+        types.read_type(Literal[index])
+    gc.collect()
+    assert alive() is None
+
+
+OPERATORS = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_bounds_in_text_agree_with_comparing(name):
+    sizes = ["0.05", "0.5", "0.50", "0.501", "1", "1.0", "9", "9.99", "10", "19", "90", "100", "109.1"]
+    numerals = ["0", "0.00", *sizes, *(f"-{size}" for size in sizes)]
+    for bound in numerals:
+        guard = re.compile(numeral_bounds([(name, Decimal(bound))]))
+        for text in numerals:
+            assert bool(guard.match(text)) == OPERATORS[name](Decimal(text), Decimal(bound)), (text, bound)
+    times = [dt.time(9), dt.time(9, 0, 0, 1), dt.time(9, 0, 0, 500_000), dt.time(9, 59), dt.time(19)]
+    for bound in times:
+        guard = re.compile(stamp_bound(name, bound.isoformat()))
+        for time in times:
+            assert bool(guard.match(time.isoformat())) == OPERATORS[name](time, bound), (time, bound)
