@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from .grammars import SchemaWarning as SchemaWarning
     from .grammars import Vocabulary as Vocabulary
     from .grammars import compile as compile
+    from .grammars.cfg import gbnf as gbnf
+    from .grammars.cfg import lark as lark
     from .grammars.json_grammar import json_schema as json_schema
     from .overlap.pool import MaskPool as MaskPool
 
@@ -38,7 +40,9 @@ _HOMES = {
     "SchemaWarning": "grammars",
     "Vocabulary": "grammars",
     "compile": "grammars",
+    "gbnf": "grammars.cfg",
     "json_schema": "grammars.json_grammar",
+    "lark": "grammars.cfg",
 }
 
 __all__ = sorted(_HOMES)

@@ -1,0 +1,83 @@
+"""A grammar's text, the places in it, and the work that reading it may take."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from ..errors import GrammarError
+from ..limits import Limits
+
+T = TypeVar("T")
+Steps: TypeAlias = Generator[Any, Any, T]
+
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Source:
+    text: str
+    name: str | None = None  # of an imported grammar
+
+    def error(self, offset: int, cause: str, fix: str | None = None) -> GrammarError:
+        cause = f"in {self.name}, {cause}" if self.name else cause
+        return GrammarError.at(self.text, min(offset, len(self.text)), cause, fix=fix)
+
+    def locate(self, offset: int, error: GrammarError) -> GrammarError:
+        """`error`, moved to a place in this text."""
+        return self.error(offset, error.cause, error.fix)
+
+    def count(self, offset: int, digits: str, limits: Limits) -> int:
+        """The count of a repeat."""
+        significant = digits.lstrip("+0") or "0"
+        if len(significant) > 20 or int(significant) > limits.max_repeat:
+            raise self.locate(offset, limits.exceeded("max_repeat", f"the count {shorten(digits)}"))
+        return int(significant)
+
+
+def read_source(text: str, limits: Limits, name: str | None = None) -> Source:
+    """`text` without a byte-order mark, and with every line ended by a line feed."""
+    if not isinstance(text, str):
+        raise TypeError(f"a grammar is a str, not {type(text).__name__}: for a file, pass its decoded text")
+    if (
+        max(len(text), len(text[: limits.max_source_bytes].encode(errors="replace")))
+        > limits.max_source_bytes
+    ):
+        raise limits.exceeded("max_source_bytes", f"the size of {name or 'the grammar'}")
+    source = Source(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), name)
+    if found := SURROGATE.search(source.text):
+        raise source.error(found.start(), "a lone surrogate is not a character", "decode the file as UTF-8")
+    return source
+
+
+def shorten(text: str) -> str:
+    return text if len(text) <= 40 else text[:37] + "..."
+
+
+class Budget:
+    """Counts the steps of lowering one grammar."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self._left = limits.max_work
+
+    def spend(self, steps: int = 1) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise self.limits.exceeded("max_work", "the work of expanding this grammar")
+
+
+def run(steps: Steps[T]) -> T:
+    """Run a recursive generator, which yields a call to get its result, off Python's own stack."""
+    stack: list[Steps[Any]] = [steps]
+    result: Any = None
+    while stack:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as done:
+            stack.pop()
+            result = done.value
+    return result  # type: ignore[no-any-return]
