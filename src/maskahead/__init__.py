@@ -7,9 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .decoding.bulk import as_finished as as_finished
+    from .decoding.bulk import read_job as read_job
+    from .decoding.bulk import run_job as run_job
     from .decoding.generator import Generator as Generator
     from .decoding.results import GenerationError as GenerationError
     from .decoding.results import Result as Result
+    from .decoding.structured import structured as structured
     from .grammars import CompiledGrammar as CompiledGrammar
     from .grammars import Grammar as Grammar
     from .grammars import GrammarError as GrammarError
@@ -39,10 +43,14 @@ _HOMES = {
     "Result": "decoding.results",
     "SchemaWarning": "grammars",
     "Vocabulary": "grammars",
+    "as_finished": "decoding.bulk",
     "compile": "grammars",
     "gbnf": "grammars.cfg",
     "json_schema": "grammars.json_grammar",
     "lark": "grammars.cfg",
+    "read_job": "decoding.bulk",
+    "run_job": "decoding.bulk",
+    "structured": "decoding.structured",
 }
 
 __all__ = sorted(_HOMES)

@@ -188,7 +188,7 @@ CASES = {
     "uuid": (uuid.UUID, [f'"{uuid.UUID(int=7)}"'], ['"7"']),
     "uuid4": (p.UUID4, [f'"{uuid.UUID(int=7, version=4)}"'], [f'"{uuid.UUID(int=7)}"']),
     "http-url": (p.HttpUrl, ['"https://a-b.example.com:8080/x/%20?q=1#top"'], ['"ftp://a.b"', '"http://a.1"']),
-    "any-url": (where(p.AnyUrl, max_length=24), ['"s3://bucket/key"', '"mailto:a@b.c"', '"file:///a"'], ['"a"']),
+    "any-url": (Annotated[p.AnyUrl, p.UrlConstraints(max_length=24)], ['"s3://bucket/key"', '"mailto:a@b.c"', '"file:///a"'], ['"a"']),
     "dsn": (p.PostgresDsn, ['"postgresql+asyncpg://me:pw@one:1,two/db"'], ['"mysql://a"']),
     "ip": (p.IPvAnyAddress, ['"10.0.0.1"', '"::1"', '"2001:db8::8:1"'], ['"01.0.0.1"', '"1::2::3"']),
     "ip-network": (p.IPvAnyNetwork, ['"10.64.0.0/10"', '"2001:db8::/32"'], ['"10.0.0.1/8"']),

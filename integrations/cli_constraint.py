@@ -1,0 +1,91 @@
+"""The constraint that a command's options name."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ..grammars import Grammar
+from .files import read_grammar, read_schema
+from .files.constraints import GRAMMAR_SUFFIXES, parse_json_schema
+
+
+class UsageError(ValueError):
+    """Options that do not go together, or one that is missing."""
+
+
+@dataclass(frozen=True, slots=True)
+class JsonOptions:
+    key_order: Any
+    whitespace: Any
+    extra_keys: bool
+    strict: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    kind: Literal["schema", "regex", "choice", "lark", "gbnf"]
+    source: Any
+    grammar: Grammar
+    folder: Path | None = None
+    """Where a Lark grammar's imports are."""
+
+    def overlaps(self) -> list[Any]:
+        if self.kind != "lark":
+            return []
+        from ..grammars.cfg import overlapping_terminals
+
+        return overlapping_terminals(self.source, import_paths=[self.folder] if self.folder else [])
+
+
+def choose_constraint(
+    options: JsonOptions,
+    encoding: str | None,
+    *,
+    schema: str | None = None,
+    regex: str | None = None,
+    choices: list[str] | None = None,
+    grammar: str | None = None,
+    either: str | None = None,
+) -> Constraint | None:
+    """The one constraint given, if any. `either` is a schema or, by its file's name, a grammar."""
+    if sum(given is not None for given in (schema, regex, choices or None, grammar, either)) > 1:
+        raise UsageError("give one constraint: a schema, a grammar, --regex or --choice")
+    if either is not None:
+        schema, grammar = (None, either) if either.lower().endswith(GRAMMAR_SUFFIXES) else (either, None)
+    if schema is not None:
+        return _schema(schema, options, encoding)
+    if grammar is not None:
+        return _grammar(grammar, encoding)
+    from ..grammars.regex import front
+
+    if regex is not None:
+        return Constraint("regex", regex, front.regex(regex))
+    return Constraint("choice", choices, front.choice(choices)) if choices else None
+
+
+def _schema(argument: str, options: JsonOptions, encoding: str | None) -> Constraint:
+    from ..grammars.json_grammar import json_schema
+
+    is_inline = argument.lstrip().startswith("{") and not os.path.exists(argument)
+    schema = parse_json_schema(argument, "the schema") if is_inline else read_schema(argument, encoding)
+    grammar = json_schema(
+        schema,
+        key_order=options.key_order,
+        whitespace=options.whitespace,
+        extra_keys=None if options.extra_keys else False,
+        strict=options.strict,
+    )
+    return Constraint("schema", schema, grammar)
+
+
+def _grammar(path: str, encoding: str | None) -> Constraint:
+    from ..grammars.cfg import gbnf, lark
+
+    kind, text = read_grammar(path, encoding)
+    if kind == "gbnf":
+        return Constraint(kind, text, gbnf(text))
+    folder = Path(path).parent
+    return Constraint(kind, text, lark(text, import_paths=[folder]), folder)

@@ -1,0 +1,79 @@
+"""Bytes to text. An encoding is taken from the file's own marks or from the user, never guessed."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import sys
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+_CONTAINERS = {
+    b"PK\x03\x04": "a ZIP archive or a workbook: export the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an old Office file: export the sheet as CSV",
+    b"\x1f\x8b": "compressed with gzip: unpack it first",
+    b"%PDF-": "a PDF: extract its text first",
+}
+_UNDECODED = re.compile("[\udc80-\udcff]")
+UNDECODED_CAUSE = "not valid UTF-8: save the file as UTF-8, or name its encoding (such as --encoding cp1252)"
+
+
+class FileError(ValueError):
+    """A file that cannot be read as what it was given for."""
+
+    def __init__(self, path: str, cause: str, line: int | None = None) -> None:
+        name = "standard input" if path == "-" else path
+        super().__init__(f"{name}, line {line}: {cause}" if line else f"{name}: {cause}")
+
+
+def read_text(path: str, encoding: str | None = None, *, max_bytes: int | None = None) -> str:
+    """The text of a file, or of standard input for `-`, with `\\n` for every line ending."""
+    text = read_rough_text(path, encoding, max_bytes=max_bytes)
+    if found := _UNDECODED.search(text):
+        raise FileError(path, UNDECODED_CAUSE, text.count("\n", 0, found.start()) + 1)
+    return text
+
+
+def read_rough_text(path: str, encoding: str | None = None, *, max_bytes: int | None = None) -> str:
+    """As `read_text`, but bytes that do not decode are kept for `is_undecoded` to find, row by row."""
+    size = -1 if max_bytes is None else max_bytes + 1
+    try:
+        if path == "-":
+            data = sys.stdin.buffer.read(size)
+        else:
+            with open(path, "rb") as file:
+                data = file.read(size)
+    except OSError as error:
+        raise FileError(path, error.strerror or str(error)) from None
+    if len(data) == size:
+        raise FileError(path, f"its size exceeds the limit max_source_bytes={max_bytes:,}")
+    for start, what in _CONTAINERS.items():
+        if data.startswith(start):
+            raise FileError(path, f"this is {what}")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), encoding or _unmarked(data))
+    try:
+        text = data.decode(encoding, "surrogateescape")
+    except LookupError:
+        raise FileError(path, f"unknown encoding {encoding!r}") from None
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise FileError(path, f"not valid {encoding}: {error.reason}", line) from None
+    # Joining files leaves marks at the starts of lines; DOS tools end a file with Ctrl-Z.
+    return re.sub("(?m)^\ufeff+", "", re.sub(r"\r\r\n|\r\n?", "\n", text)).rstrip("\x1a\0")
+
+
+def is_undecoded(text: str) -> bool:
+    return bool(_UNDECODED.search(text))
+
+
+def _unmarked(data: bytes) -> str:
+    """UTF-16 without a mark shows itself by a zero in every other byte."""
+    even, odd = data[0:512:2], data[1:512:2]
+    if odd.count(0) > len(odd) // 2 >= even.count(0):
+        return "utf-16-le"
+    return "utf-16-be" if even.count(0) > len(even) // 2 >= odd.count(0) else "utf-8"
