@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -127,9 +128,15 @@ class Vocabulary:
 
     @cached_property
     def _index(self) -> tuple[dict[bytes, int], int]:
-        """Each text's token, and the length of the longest. Of twins the last wins: byte fallbacks come first."""
+        """Each text's token, and the length of the longest. A byte fallback yields to its later twin."""
         ids = {text: token for token, text in enumerate(self._tokens) if text}
         return ids, max(map(len, ids), default=0)
+
+    @cached_property
+    def _split_special(self) -> Callable[[str], list[str]]:
+        """Cuts a string at special tokens' names, which are the pieces at odd places."""
+        names = sorted(self.special_tokens, key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})").split
 
     def _check(self, token: int) -> None:
         if not 0 <= token < self.size:

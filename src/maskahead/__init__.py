@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from .grammars.cfg import gbnf as gbnf
     from .grammars.cfg import lark as lark
     from .grammars.json_grammar import json_schema as json_schema
+    from .grammars.text import literal as literal
+    from .grammars.text import text as text
+    from .grammars.text import token as token
     from .overlap.pool import MaskPool as MaskPool
 
 __version__ = "0.1.0"
@@ -48,9 +51,12 @@ _HOMES = {
     "gbnf": "grammars.cfg",
     "json_schema": "grammars.json_grammar",
     "lark": "grammars.cfg",
+    "literal": "grammars.text",
     "read_job": "decoding.bulk",
     "run_job": "decoding.bulk",
     "structured": "decoding.structured",
+    "text": "grammars.text",
+    "token": "grammars.text",
 }
 
 __all__ = sorted(_HOMES)
