@@ -201,8 +201,8 @@ def _recover(file: BinaryIO, keys: list[str]) -> dict[int, bool]:
         index = record["index"]
         if not 0 <= index < len(keys) or record.get("key") != keys[index]:
             raise JobError(
-                f"{file.name}, line {number}: row {index} was written for another prompt, model or constraint. "
-                "Use another output file, or delete the line to have the row done again"
+                f"{file.name}, line {number}: row {index} was written for another prompt, model or "
+                "constraint. Use another output file, or delete the line to have the row done again"
             )
         done[index] = record.get("error") is not None
         end = file.tell()

@@ -25,7 +25,7 @@ class Template:
         for name, suffix in fields:
             if name in parameters and suffix:
                 raise ValueError(
-                    f"the prompt has {{{name}{suffix}}}, but only plain names such as {{{name}}} are filled in: "
+                    f"the prompt has {{{name}{suffix}}}, but only a plain {{{name}}} is filled in: "
                     "pass prompt= a function to do more"
                 )
             close = difflib.get_close_matches(name, parameters, 1, 0.75) or self._unused

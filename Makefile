@@ -1,0 +1,60 @@
+# Every target sets up what it needs, in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
+WERROR ?= OFF
+FUZZ_SECONDS ?= 600
+
+PY := $(VENV)/bin/python
+PIP := $(PY) -m pip install --quiet --disable-pip-version-check --constraint $(CONSTRAINTS)
+BUILD := $(PIP) --no-build-isolation -C build-dir=$(VENV)/build -C cmake.define.MASKAHEAD_WERROR=$(WERROR)
+BENCHMARKS ?= masks
+
+.PHONY: demo test lint format fuzz benchmark test-lowest
+
+demo: $(VENV)/.built
+	$(PY) examples/extract.py
+
+test: $(VENV)/.dev $(VENV)/.built
+	$(PY) -m pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+
+format: $(VENV)/.dev
+	$(PY) -m ruff format .
+	$(PY) -m ruff check --fix .
+
+fuzz: $(VENV)/.dev $(VENV)/.built
+	for name in regex gbnf schema structural_tag; do $(PY) -m fuzz.$$name $(FUZZ_SECONDS) || exit 1; done
+
+benchmark: $(VENV)/.dev $(VENV)/.built
+	for name in $(BENCHMARKS); do $(PY) -m benchmarks.$$name || exit 1; done
+
+# The tests again, in an environment of their own, with each dependency at its lower bound.
+test-lowest: build/lowest.txt
+	$(MAKE) test VENV=$(VENV)-lowest CONSTRAINTS=build/lowest.txt
+
+build/lowest.txt: pyproject.toml
+	mkdir -p build
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",$$/\1==\2/p' $< > $@
+
+# torch goes first and alone, so that no other package chooses its version.
+$(VENV)/.tools: $(CONSTRAINTS)
+	test -x $(PY) || $(PYTHON) -m venv $(VENV)
+	$(PIP) 'pip>=23.1'
+	$(PIP) torch
+	$(PIP) 'scikit-build-core>=0.10' 'nanobind>=2.4' cmake ninja
+	touch $@
+
+$(VENV)/.built: $(VENV)/.tools pyproject.toml CMakeLists.txt csrc $(wildcard csrc/*)
+	$(BUILD) --editable .
+	touch $@
+
+# llama-models is here only for its tokenizer file.
+$(VENV)/.dev: $(VENV)/.tools pyproject.toml | $(VENV)/.built
+	$(BUILD) --editable '.[dev]'
+	$(PIP) --no-deps llama-models
+	touch $@

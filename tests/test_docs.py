@@ -1,0 +1,62 @@
+"""Every Python block of the README and the manual runs, top to bottom in one namespace for each page.
+
+A block that needs an engine or a GPU has `<!-- not run: reason -->` on the line before it.
+"""
+
+import functools
+import re
+import runpy
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import transformers
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^(<!-- not run[^\n]*-->\n+)?```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def models_load_once():
+    load = transformers.AutoModelForCausalLM.from_pretrained
+    loaded = {}
+
+    @functools.wraps(load)
+    def load_once(name, **options):
+        key = (name, repr(options))
+        if key not in loaded:
+            loaded[key] = load(name, **options)
+        return loaded[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", load_once)
+        yield
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page_runs(page, models_load_once, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module = types.ModuleType("page")  # a real module, where dataclasses and Pydantic can look names up
+    monkeypatch.setitem(sys.modules, "page", module)
+    text = page.read_text(encoding="utf-8")
+    for block in BLOCK.finditer(text):
+        padding = "\n" * text.count("\n", 0, block.start(2))  # so that a traceback has the page's lines
+        if not block[1]:
+            exec(compile(padding + block[2], str(page), "exec"), vars(module))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize(("script", "expected"), [("extract.py", "Address(city="), ("classify.py", "%")])
+def test_example_runs(script, expected, models_load_once, capsys):
+    runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert expected in printed
+    assert "GenerationError" not in printed
