@@ -29,17 +29,6 @@ def postorder(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[
     return order
 
 
-def invert(ranges: Iterable[tuple[int, int]]) -> rx.Ranges:
-    """The characters outside `ranges`, sorted."""
-    gaps = []
-    free = 0
-    for first, last in sorted(ranges):
-        if first > free:
-            gaps.append((free, first - 1))
-        free = max(free, last + 1)
-    return (*gaps, (free, rx.MAX_CHAR)) if free <= rx.MAX_CHAR else tuple(gaps)
-
-
 def has_chars(ranges: rx.Ranges) -> bool:
     return any(first < 0xD800 or last > 0xDFFF for first, last in ranges)
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from .. import ir, rx
 from ..errors import GrammarError
+from ..markers import avoiding, token_id
 from ..regex import parse_python
 from .nodes import Builder, Node
-from .source import Source, shorten
+from .source import Source
 
 if TYPE_CHECKING:
     from ..vocabulary import Vocabulary
@@ -29,28 +30,16 @@ def tokens(
 ) -> Node:
     """One of the tokens with these ids or names, or one token that is none of them."""
 
-    def find(name: int | str, vocabulary: Vocabulary) -> list[int]:
-        if isinstance(name, int):
-            if name >= vocabulary.size:
-                cause = f"token id {name} is out of range: this vocabulary has ids 0 to {vocabulary.size - 1}"
-                raise source.error(offset, cause, "use the ids of the model that will run")
-            return [name]
-        if name in vocabulary.special_tokens:
-            return [vocabulary.special_tokens[name]]
-        try:
-            return [vocabulary._tokens.index(name.encode())]
-        except ValueError:
-            fix = f'give its id as <[123]>, or write "{shorten(name)}" in quotes to mean the text'
-            raise source.error(offset, f"the vocabulary has no token {shorten(name)}", fix) from None
-
     def build(vocabulary: Vocabulary | None) -> ir.Expr:
         if vocabulary is not None:
-            return ir.Tokens(tuple([token for name in names for token in find(name, vocabulary)]), negated)
+            try:
+                return ir.Tokens(tuple([token_id(name, vocabulary) for name in names]), negated)
+            except GrammarError as error:
+                raise source.locate(offset, error) from None
         spelled = [name if isinstance(name, str) else f"<[{name}]>" for name in names]
-        if not negated:
-            return ir.Words(tuple([text.encode() for text in spelled]))
-        # Without a vocabulary, any text that holds none of the names may be one token.
-        return ir.Terminal(rx.Complement(rx.concat(rx.ANYTHING, rx.words(spelled), rx.ANYTHING)), min_chars=1)
+        if negated:  # without a vocabulary, any text that holds none of the names may be one token
+            return ir.Terminal(avoiding(spelled), min_chars=1)
+        return ir.Words(tuple([text.encode() for text in spelled]))
 
     return builder.foreign(ir.Deferred(build))
 
@@ -69,19 +58,11 @@ def expand(
     if name.endswith("TagDispatch") and options.keys() <= {"loop_after_dispatch", "excludes"}:
         kind = str if name == "TagDispatch" else int
         loops, excludes = options.get("loop_after_dispatch", True), options.get("excludes", ())
-        if _all(values, tuple) and all(tuple(map(type, pair)) == (kind, Node) for pair in values):
-            triggers = [trigger for trigger, _ in values]
-            if type(loops) is bool and _all(excludes, kind) and "" not in (marks := [*triggers, *excludes]):
-                if kind is str:
-                    free, heads = _text_until(builder, triggers, marks)
-                else:
-                    free = builder.repeat(tokens(builder, source, offset, marks, negated=True), 0, None)
-                    ends = [tokens(builder, source, offset, [token], negated=False) for token in triggers]
-                    heads = [builder.sequence((free, end)) for end in ends]
-                call = builder.choice(map(builder.sequence, zip(heads, [r for _, r in values], strict=True)))
-                if loops:
-                    return builder.sequence((builder.repeat(call, 0, None), free))
-                return builder.choice((call, free))
+        paired = _all(values, tuple) and all(tuple(map(type, pair)) == (kind, Node) for pair in values)
+        if paired and type(loops) is bool and _all(excludes, kind):
+            marks = [*(trigger for trigger, _ in values), *excludes]
+            if "" not in marks:
+                return _dispatch(builder, source, offset, values, marks, loops=loops, by_token=kind is int)
     raise GrammarError(f"{name} does not take these arguments", fix=f"write it like {MACROS[name]}")
 
 
@@ -98,11 +79,26 @@ def _substring(builder: Builder, chunks: Sequence[str]) -> Node:
     return builder.choice(runs)
 
 
-def _text_until(builder: Builder, triggers: list[str], marks: list[str]) -> tuple[Node, list[Node]]:
-    """Text without any of `marks`; and for each trigger, text that ends with it as its first mark."""
-    builder.budget.spend(len(triggers) * len(marks))
-    marked = rx.concat(rx.ANYTHING, rx.words(marks))
-    first = rx.Shortest(marked)
-    heads = [rx.intersection(first, rx.concat(rx.ANYTHING, rx.Text(trigger))) for trigger in triggers]
-    free = rx.Complement(rx.concat(marked, rx.ANYTHING))
-    return builder.foreign(ir.Terminal(free)), [builder.foreign(ir.Terminal(head)) for head in heads]
+def _dispatch(
+    builder: Builder,
+    source: Source,
+    offset: int,
+    pairs: Sequence[tuple[Any, Node]],
+    marks: list[Any],
+    *,
+    loops: bool,
+    by_token: bool,
+) -> Node:
+    """Free text without any of `marks`, but for the triggers among them, each of which leads to its rule."""
+    builder.budget.spend(len(pairs) * sum(len(str(mark)) for mark in marks) // 8)
+    if by_token:
+        free = builder.repeat(tokens(builder, source, offset, marks, negated=True), 0, None)
+        ends = [tokens(builder, source, offset, [trigger], negated=False) for trigger, _ in pairs]
+        heads = [builder.sequence((free, end)) for end in ends]
+    else:
+        free = builder.foreign(ir.Terminal(avoiding(marks)))
+        first = rx.Shortest(rx.concat(rx.ANYTHING, rx.words(marks)))
+        regexes = [rx.intersection(first, rx.concat(rx.ANYTHING, rx.Text(trigger))) for trigger, _ in pairs]
+        heads = [builder.foreign(ir.Terminal(regex)) for regex in regexes]
+    call = builder.choice(map(builder.sequence, zip(heads, [rule for _, rule in pairs], strict=True)))
+    return builder.sequence((builder.repeat(call, 0, None), free)) if loops else builder.choice((call, free))

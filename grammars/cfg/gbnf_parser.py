@@ -12,8 +12,8 @@ from typing import Any
 
 from .. import rx
 from ..errors import GrammarError
+from ..regex.charsets import inverted, merged
 from . import gbnf_macros
-from .facts import invert
 from .nodes import Builder, Node, Rule
 from .source import SURROGATE, Source, shorten
 
@@ -134,7 +134,7 @@ class Parser:
         while (char := self._peek()) and not self._at_head(last_end):
             group = groups[-1]
             if char == "|":
-                self._spend(not group.parts)
+                self._spend()
                 group.arms.append(builder.sequence(group.parts))
                 group.parts = []
                 self._at += 1
@@ -215,6 +215,8 @@ class Parser:
 
     def _string(self) -> str:
         found = self._expect(_STRING, "this string is never closed", 'end it with " on the same line')
+        if "\\" not in found[0]:
+            return found[0][1:-1]
         self._spend(found[0].count("\\") // 4)
         text = _ESCAPE.sub(lambda e: self._unescape(e[0], found.start() + 1 + e.start()), found[0][1:-1])
         if SURROGATE.search(text):
@@ -234,7 +236,7 @@ class Parser:
                 raise self._error("this range runs backwards", "swap its ends", items[index].start())
             ranges.append((codes[index], codes[last]))
             index = last + 1
-        return self._builder.chars(invert(ranges) if found[1] else invert(invert(ranges)))
+        return self._builder.chars(inverted(merged(ranges)) if found[1] else merged(ranges))
 
     def _unescape(self, spelled: str, offset: int) -> str:
         if len(spelled) > 2:

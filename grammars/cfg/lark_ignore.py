@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .. import rx
-from .facts import can_start_in, invert
+from ..regex.charsets import inverted, merged
+from .facts import can_start_in
 
 
 def _as_class(regex: rx.Regex) -> rx.Ranges | None:
@@ -23,7 +24,7 @@ def _as_class(regex: rx.Regex) -> rx.Ranges | None:
                 ranges.append((ord(text), ord(text)))
             case _:
                 return None
-    return tuple(ranges)
+    return merged(ranges)
 
 
 def _final_run(regex: rx.Regex) -> rx.Ranges | None:
@@ -34,7 +35,7 @@ def _final_run(regex: rx.Regex) -> rx.Ranges | None:
 
 
 def _not_before(ranges: rx.Ranges, *, at_end: bool) -> rx.Regex:
-    other = rx.concat(rx.Chars(invert(ranges)), rx.ANYTHING)
+    other = rx.concat(rx.Chars(inverted(ranges)), rx.ANYTHING)
     return rx.Ahead(rx.optional(other) if at_end else other)
 
 

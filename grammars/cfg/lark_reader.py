@@ -102,7 +102,7 @@ def _screen(source: Source, budget: Budget) -> str:
         pieces.append(piece)
         depth += (found.lastgroup == "open") - (found.lastgroup == "close")
         try:
-            budget.spend(1 + len(piece) // 32)
+            budget.spend(2 + len(piece) // 32)
             if depth > budget.limits.max_depth:
                 raise budget.limits.exceeded("max_depth", "the nesting here")
         except GrammarError as error:
@@ -112,20 +112,42 @@ def _screen(source: Source, budget: Budget) -> str:
 
 def _parse(source: Source, budget: Budget) -> Tree:
     from lark.exceptions import UnexpectedCharacters, UnexpectedToken
-    from lark.load_grammar import _get_parser, _translate_parser_exception
+    from lark.load_grammar import _get_parser
 
     text = _screen(source, budget) + "\n"
     try:
         return _get_parser().parse(text, "start")
     except UnexpectedCharacters as error:
-        fix = "this is GBNF: use ma.gbnf(text)" if "::=" in text else "put literal text in double quotes"
+        fix = (
+            "this looks like GBNF: use ma.gbnf(text)"
+            if "::=" in text
+            else "put literal text in double quotes"
+        )
         raise source.error(error.pos_in_stream, f"unexpected {error.char!r}", fix) from None
     except UnexpectedToken as error:
-        cause = (
-            _translate_parser_exception(_get_parser().parse, error) or f"unexpected {shorten(error.token)!r}"
+        cause, fix = _misplaced(error.token, error.accepts or error.expected)
+        if "::=" in text:
+            fix = "this looks like GBNF: use ma.gbnf(text)"
+        raise source.error(error.token.start_pos or 0, cause, fix) from None
+
+
+def _misplaced(token: Token, expected: set[str]) -> tuple[str, str]:
+    """The cause and the fix, from the kinds of token that Lark's parser could have taken instead."""
+    found = "end of line" if token.type in ("_NL", "$END") else repr(shorten(str(token).strip()))
+    for kind, bracket in (("_RPAR", ")"), ("_RBRA", "]"), ("_RBRACE", "}")):
+        if kind in expected:
+            return (
+                f"unexpected {found} before the closing {bracket}",
+                "close it, or start the next line with |",
+            )
+    if "_COLON" in expected:
+        return (
+            f"expected ':', not {found}",
+            "write name: ..., with the name all in lower or all in upper case",
         )
-        fix = "this looks like GBNF: use ma.gbnf(text)" if "::=" in text else None
-        raise source.error(error.token.start_pos or 0, cause[0].lower() + cause[1:], fix) from None
+    if "_IMPORT" in expected:
+        return f"expected a definition, not {found}", "to continue the line above, end that with a backslash"
+    return f"unexpected {found}", "put literal text in double quotes, and each definition on its own line"
 
 
 @functools.cache  # of the four small files in _BUNDLED

@@ -11,13 +11,14 @@ from typing import TypeAlias
 from .. import rx
 from ..errors import GrammarError
 from ..grammar import Grammar
+from ..markers import check_text
 from .facts import postorder
 from .lark_ignore import Ignored
 from .lark_reader import Definition, Module, Token, Tree, check_defined
 from .lark_terminals import Pattern, Piece, Terminals, first_token, repeat_counts, unfilled
 from .lifting import as_regex
 from .nodes import Builder, Kind, Node, Rule
-from .source import SURROGATE, Source, Steps, run, shorten
+from .source import Source, Steps, run, shorten
 
 Argument: TypeAlias = Node | Definition
 """A definition where a template is passed to a template."""
@@ -33,8 +34,8 @@ def bind_parts(module: Module, parts: Mapping[str, Grammar | str]) -> dict[Defin
                 f"{name} must be a Grammar or a str, not {type(part).__name__}: "
                 "use ma.choice([...]), ma.regex(pattern) or ma.json_schema(schema) to say what it means"
             )
-        if isinstance(part, str) and SURROGATE.search(part):
-            raise GrammarError(f"{name} holds a lone surrogate, which is not a character", fix="remove it")
+        if isinstance(part, str):
+            check_text(part, name)
         if name not in module.definitions and name not in module.mentions:
             raise GrammarError(f"the grammar has no rule or terminal '{name}' to fill", fix="check the name")
         definition = module.definitions.setdefault(name, Definition(name, module.source, 0))

@@ -143,6 +143,8 @@ class Terminals:
                 return builder.choice([builder.text(word.decode()) for word in words])
             case ir.Terminal(regex, ir.Spelling.TEXT, 0, None, None):
                 return builder.regex(regex)
+            case ir.Terminal(rx.Repeat(rx.Chars(ranges), 0, None), ir.Spelling.TEXT, low, high, None):
+                return builder.repeat(builder.chars(ranges), low, high)
             case root:
                 return builder.foreign(root)
 
@@ -152,6 +154,7 @@ class Terminals:
         if piece.literal is not None:
             return self._builder.text(piece.literal)
         try:
+            self._builder.budget.spend(len(piece.arms) // 2)
             return self._builder.choice([self._builder.regex(self._regex(arm)) for arm in piece.arms])
         except GrammarError as error:
             raise source.locate(offset, error) from None

@@ -96,6 +96,7 @@ class Builder:
     def prefixed(self, prefix: rx.Regex, regex: rx.Regex) -> Node:
         """`prefix` and `regex`, never parted, where `prefix` looks ahead no further than `regex` reaches."""
         facts = facts_of(regex)
+        self.budget.spend(facts.weight // 2)
         node = self._node(Kind.REGEX, rx.concat(prefix, regex), ())
         node.weight, node.letters, node.wide = facts.weight + 2, facts.letters, facts.wide
         node.liftable = not facts.looks_ahead and node.weight <= MAX_WEIGHT
