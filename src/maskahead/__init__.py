@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from .grammars.cfg import gbnf as gbnf
     from .grammars.cfg import lark as lark
     from .grammars.json_grammar import json_schema as json_schema
+    from .grammars.regex import choice as choice
+    from .grammars.regex import fsm as fsm
+    from .grammars.regex import regex as regex
     from .grammars.text import literal as literal
     from .grammars.text import text as text
     from .grammars.text import token as token
@@ -47,7 +50,9 @@ _HOMES = {
     "SchemaWarning": "grammars",
     "Vocabulary": "grammars",
     "as_finished": "decoding.bulk",
+    "choice": "grammars.regex",
     "compile": "grammars",
+    "fsm": "grammars.regex",
     "gbnf": "grammars.cfg",
     "json_schema": "grammars.json_grammar",
     "lark": "grammars.cfg",
@@ -57,6 +62,7 @@ _HOMES = {
     "structured": "decoding.structured",
     "text": "grammars.text",
     "token": "grammars.text",
+    "regex": "grammars.regex",
 }
 
 __all__ = sorted(_HOMES)
