@@ -260,7 +260,7 @@ class _Lowering:
         return self._rows([[(rx.EMPTY, each[row]) for each in matrices] for row in range(len(self.contexts))])
 
     def _rows(self, sums: list[list[tuple[rx.Regex, _Row]]]) -> _Matrix:
-        """One row for each sum. Equal sums share theirs, which is how `steps` sees that no context matters."""
+        """One row for each sum. Equal sums share theirs: so `steps` sees where no context matters."""
         made: dict[tuple[object, ...], _Row] = {}
         rows = []
         for terms in sums:

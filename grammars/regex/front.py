@@ -31,16 +31,12 @@ def regex(pattern: str | re.Pattern[str], flags: int = 0, *, limits: Limits = DE
         raise TypeError(f"regex() takes a str, or a pattern compiled from one, not {type(pattern).__name__}")
     language = parse_python(pattern, flags, limits)
     _require_text(language, "the regex", "look for an empty class, or anchors and lookarounds that clash")
-    if (
-        type(language) is rx.Repeat
-        and type(language.body) is rx.Chars
-        and (language.high or language.low) > 1
-    ):
-        # As a length, the count stays out of the automaton, and all counts share their masks.
-        run = rx.Repeat(language.body, 0, None)
-        root = ir.Terminal(run, min_chars=language.low, max_chars=language.high)
-    else:
-        root = ir.Terminal(language)
+    match language:
+        case rx.Repeat(rx.Chars() as chars, low, high) if (high or low) > 1:
+            # As a length, the count stays out of the automaton, and all counts share their masks.
+            root = ir.Terminal(rx.Repeat(chars, 0, None), min_chars=low, max_chars=high)
+        case _:
+            root = ir.Terminal(language)
     hint = f"Answer with text that matches this regular expression: {pattern}"
     return Grammar(root, partial(regex, pattern, flags, limits=limits), hint=_if_short(hint))
 

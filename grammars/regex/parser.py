@@ -40,9 +40,8 @@ _DOTS = {
 
 def _tokens(flags: int) -> re.Pattern[str]:
     """One token: the name of the group that matched is its kind."""
-    escape, opening = (
-        (ECMA_ESCAPE, r"\^?") if flags & ECMA else (PYTHON_ESCAPE, r"(?:\^\]|\]|\^(?!\])|(?![\]^]))")
-    )
+    escape = ECMA_ESCAPE if flags & ECMA else PYTHON_ESCAPE
+    opening = "" if flags & ECMA else r"(?:\^?\]|(?!\^?\]))"  # for Python a ] that comes first is a member
     blank, skip = (r" \t\n\r\f\v#", r"|[ \t\n\r\f\v]+|#(?:\\.|[^\n\\])*") if flags & VERBOSE else ("", "")
     return re.compile(
         rf"(?P<text>[^\\\[(){{|*+?.^${blank}]+)"
@@ -61,7 +60,7 @@ _patterns: Cache[tuple[str, Limits], rx.Regex] = Cache(8 * MIB)
 
 
 def parse_python(pattern: str, flags: int = 0, limits: Limits = DEFAULT_LIMITS) -> rx.Regex:
-    """The texts that `re.fullmatch` accepts. `\\d`, `\\s` and `\\w` are ASCII unless `re.UNICODE` is given."""
+    """The texts that `re.fullmatch` accepts. `\\d`, `\\s` and `\\w` are ASCII without `re.UNICODE`."""
     return _Parser(pattern, _checked(flags), limits).parse(rx.EMPTY)
 
 

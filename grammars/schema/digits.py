@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from os.path import commonprefix
 
 from .. import rx
 
@@ -58,7 +57,7 @@ def _at_most(high: str, fewest: int) -> rx.Regex:
 def between(low: str, high: str, fewest: int) -> rx.Regex:
     """`fewest` or more digits that, filled up with zeros, are from `low` to `high`: two of one length."""
     significant = len(low.rstrip("0"))
-    shared = min(len(commonprefix([low, high])), significant)
+    shared = next((index for index in range(significant) if low[index] != high[index]), significant)
     prefix = rx.Text(low[:shared]) if shared else rx.EMPTY
     if shared == significant:
         return then(prefix, _at_most(high[shared:], fewest - shared))
@@ -99,7 +98,7 @@ def integers(low: int, high: int) -> rx.Regex:
 
 
 def decimals(low: int, high: int, fewest: int, places: int) -> rx.Regex:
-    """Numerals with `fewest` to `places` digits after a point, from `low` to `high` units of the last place."""
+    """Numerals with `fewest` to `places` places, from `low` to `high` units of the last place."""
     if low > high:
         return rx.NOTHING
     (first, above), (last, below) = divmod(low, 10**places), divmod(high, 10**places)

@@ -79,7 +79,7 @@ class NumberShape(NamedTuple):
 
     def contains(self, value: Number) -> bool:
         """Whether the value is in the shape, in some spelling."""
-        exact = _decimal(value)
+        exact = _checked(value) if isinstance(value, Decimal) and value.is_finite() else _decimal(value)
         if not exact.is_finite() or (self.low and not self.low.admits(exact)):
             return False
         if self.high and not self.high.admits(exact.copy_negate()):

@@ -137,7 +137,7 @@ def pointed(low: Decimal, high: Decimal, grid: Grid, most: int = MAX_PLACES) -> 
 
 
 def _on_grid(low: Decimal, high: Decimal, grid: Grid, most: int) -> rx.Regex:
-    places = max(min(grid.places, most), 0)
+    places = max(min(grid.places - _without_tens(grid.step or 1)[1], most), 0)
     if places == 0:
         return then(whole(*_units(low, high, 0), grid), then(POINT, run(1, MAX_PLACES, 0)))
     step, avoid = grid.at(places)
@@ -148,7 +148,7 @@ def _on_grid(low: Decimal, high: Decimal, grid: Grid, most: int) -> rx.Regex:
     if (values := _listed(first, last, step, avoid)) is not None:
         parts = [divmod(value, 10**places) for value in values]
         texts = [f"{units}.{f'{rest:0{places}}'.rstrip('0') or 0}" for units, rest in parts]
-        return then(either([rx.Text(text) for text in texts]), run(0, MAX_PLACES - places, 0))
+        return then(either([rx.Text(text) for text in texts]), padding)
     high = Decimal(_capped(first, last, step, avoid, places)).scaleb(-places, EXACT)
     arms = []
     for (modulus, others), group in groupby(range(1, places + 1), grid.at):
@@ -191,7 +191,10 @@ def scientific(low: Decimal, high: Decimal, grid: Grid) -> rx.Regex:
         return rx.NOTHING
     first, last = low.adjusted(), high.adjusted()
     # From `settled` on, a greater exponent no longer changes which mantissas make a multiple.
-    settled = max(_MANTISSA_PLACES + grid.step.bit_length() - 1 - grid.places, 16) if grid.step else first
+    factor, tens = _without_tens(grid.step or 1)
+    settled = _MANTISSA_PLACES + tens - grid.places if grid.step else first
+    if factor > 1:
+        settled = max(settled + factor.bit_length(), _POSITIONAL_EXPONENTS.stop)
     arms = []
     power = first
     while power <= last:
