@@ -1,0 +1,125 @@
+"""Constrained generation with llama-cpp-python.
+
+llama-cpp-python prints an exception from a processor and samples on, unconstrained. So this processor never
+raises while it is called: it forces the end of the text, and its `with` block raises afterwards.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import llama_cpp
+import numpy as np
+from numpy.typing import NDArray
+
+from ..grammars import MatcherError, Vocabulary, compile
+from .common import allowed_tokens, logger, shared_pool
+from .following import Follower, Generation, Ids
+
+__all__ = ["LogitsProcessor", "read_vocabulary"]
+
+_vocabularies: weakref.WeakKeyDictionary[Any, Vocabulary] = weakref.WeakKeyDictionary()
+
+
+def read_vocabulary(llm: Any) -> Vocabulary:
+    """The vocabulary of a `llama_cpp.Llama`, read once for each model."""
+    if llm not in _vocabularies:
+        vocab = llm._model.vocab
+        pieces = [_piece(vocab, token) for token in range(llm.n_vocab())]
+        not_text = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+        not_text |= llama_cpp.LLAMA_TOKEN_ATTR_UNUSED
+        special = {
+            token for token in range(len(pieces)) if llama_cpp.llama_vocab_get_attr(vocab, token) & not_text
+        }
+        _vocabularies[llm] = Vocabulary(
+            [None if token in special else piece for token, piece in enumerate(pieces)],
+            stop_tokens=[token for token in range(len(pieces)) if llama_cpp.llama_vocab_is_eog(vocab, token)],
+            special_tokens={
+                pieces[token].decode(errors="replace"): token for token in special if pieces[token]
+            },
+        )
+    return _vocabularies[llm]
+
+
+def _piece(vocab: Any, token: int, capacity: int = 64) -> bytes:
+    """`Llama.detokenize` would do, but it loses pieces of more than 32 bytes."""
+    buffer = ctypes.create_string_buffer(capacity)
+    length: int = llama_cpp.llama_token_to_piece(vocab, token, buffer, capacity, 0, True)
+    return _piece(vocab, token, -length) if length < 0 else buffer.raw[:length]
+
+
+class LogitsProcessor:
+    """Put each call to the model in a block: `with processor: llm(..., logits_processor=[processor])`."""
+
+    def __init__(self, constraint: Any, llm: Any) -> None:
+        if llm.draft_model is not None:
+            raise ValueError(
+                "with a draft_model, llama-cpp-python does not tell a logits processor which position it is "
+                "sampling: load the model without one"
+            )
+        self.vocabulary = read_vocabulary(llm)
+        self._llm = llm
+        self._compiled = compile(constraint, self.vocabulary)
+        self._mask = self.vocabulary.new_mask()
+        self._reset()
+
+    def _reset(self) -> None:
+        self._follower = Follower(self._compiled)
+        self._generation: Generation | None = None
+        self._error: BaseException | None = None
+
+    def __enter__(self) -> LogitsProcessor:
+        self._reset()
+        shared_pool().prefetch(self._follower.matcher)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        error, was_called = self._error, self._generation is not None
+        self._reset()
+        if kind is None and error is not None:
+            raise error
+        if kind is None and not was_called:
+            raise RuntimeError(
+                "the model never called this processor, so nothing was constrained: pass it as "
+                "logits_processor=[processor], read a stream inside the block, and leave out logit_bias, "
+                "which makes llama-cpp-python drop all processors"
+            )
+
+    def __call__(self, input_ids: Ids, scores: NDArray[np.float32]) -> NDArray[np.float32]:
+        try:
+            return self._masked(input_ids[None], scores)
+        except BaseException as error:  # KeyboardInterrupt would be swallowed too
+            logger.error("maskahead is ending the text early: %r", error)
+            self._error = error
+            self._generation = None
+            ending = np.full(len(scores), -np.inf, dtype=np.float32)
+            ending[list(self.vocabulary.stop_tokens)] = 0.0
+            return ending
+
+    def _masked(self, ids: Ids, scores: NDArray[np.float32]) -> NDArray[np.float32]:
+        generation = self._generation
+        if generation is None or ids.shape[1] <= generation.length or not generation.fits(ids):
+            generation = self._generation = Generation(ids, [self._follower])
+        generation.follow(ids)
+        if self._follower.strayed:
+            raise MatcherError(
+                f"token {ids[0, -1]} was sampled although the grammar does not allow it: "
+                "put this processor last, and do not combine it with grammar= or response_format="
+            )
+        self._follower.fill_mask(self._mask)
+        return np.where(allowed_tokens(self._mask[0], len(scores)), scores, np.float32(-np.inf))
+
+    def generate(self, prompt: Sequence[int], **sampling: Any) -> Iterator[int]:
+        """`Llama.generate` up to the stop token, with each mask made while the model's step runs."""
+        output: list[int] = []
+        with self:
+            for token in self._llm.generate(prompt, logits_processor=[self], **sampling):
+                if token in self.vocabulary.stop_tokens:
+                    return
+                output.append(token)
+                self._follower.follow(np.array(output))
+                shared_pool().prefetch(self._follower.matcher)
+                yield token

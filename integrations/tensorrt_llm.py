@@ -1,0 +1,110 @@
+"""A logits processor for TensorRT-LLM's `LLM` API. It has not been run in TensorRT-LLM.
+
+The processor is pickled with each request, so it travels as a grammar and a tokenizer's name. An exception in
+the worker would fail its whole batch: a request that goes wrong is logged, and allowed only its stop tokens.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike, fspath
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..grammars import MatcherError, Vocabulary, compile
+from ..grammars.cache import Cache
+from ..grammars.compiler import as_grammar
+from ..grammars.limits import MIB
+from ..overlap.apply import apply_mask
+from .common import Mask, allow_only, logger
+from .following import Follower
+
+__all__ = ["LogitsProcessor"]
+
+
+@functools.lru_cache(maxsize=2)
+def _load_vocabulary(tokenizer: str) -> Vocabulary:
+    from transformers import AutoTokenizer
+
+    return Vocabulary.from_tokenizer(AutoTokenizer.from_pretrained(tokenizer))
+
+
+@dataclass(slots=True)
+class _Request:
+    prompt_length: int
+    length: int
+    beams: list[Follower]
+    has_failed: bool = False
+
+
+class LogitsProcessor:
+    """Pass as `SamplingParams(logits_processor=...)`. `tokenizer` is a model's name or folder.
+
+    Start the engine with `disable_overlap_scheduler=True`: otherwise it shows processors stale tokens.
+    """
+
+    def __init__(
+        self, constraint: Any, tokenizer: str | PathLike[str], stop_tokens: Iterable[int] | None = None
+    ) -> None:
+        if not isinstance(tokenizer, str | PathLike):
+            raise TypeError("give the tokenizer's name or folder: the engine's workers load it themselves")
+        self._grammar = as_grammar(constraint)
+        self._tokenizer = fspath(tokenizer)
+        self.vocabulary = _load_vocabulary(self._tokenizer)
+        self._compiled = compile(self._grammar, self.vocabulary)
+        self._stop_tokens = Follower(self._compiled, stop_tokens).stop_tokens
+        # Nothing says when a request ends. Running ones are used at every step, so the finished go first.
+        self._requests: Cache[int, _Request] = Cache(128 * MIB)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._grammar, self._tokenizer, self._stop_tokens)
+
+    def __call__(
+        self,
+        req_id: int,
+        logits: torch.Tensor,
+        token_ids: list[list[int]],
+        stream_ptr: int | None,
+        client_id: int | None,
+    ) -> None:
+        request = self._requests.get(req_id)
+        if request is None:
+            length = len(token_ids[0])
+            request = self._requests.put(req_id, _Request(length, length - 1, []), 16 * 1024)
+        rows = logits.view(-1, logits.shape[-1])
+        mask = self.vocabulary.new_mask(len(rows))
+        if not request.has_failed:
+            try:
+                self._fill_masks(request, token_ids, mask)
+            except MatcherError as error:
+                logger.error("maskahead is ending request %s: %s", req_id, error)
+                request.has_failed = True
+        if request.has_failed:
+            for row in range(len(rows)):
+                allow_only(self._stop_tokens, mask, row)
+        with _on_stream(stream_ptr):
+            apply_mask(rows, mask)
+
+    def _fill_masks(self, request: _Request, token_ids: list[list[int]], mask: Mask) -> None:
+        if len(token_ids[0]) != request.length + 1 or len(token_ids) < len(mask):
+            raise MatcherError(
+                "the engine did not show one new token for each row: start it with "
+                "disable_overlap_scheduler=True and without speculative decoding"
+            )
+        request.length += 1
+        for row in range(len(mask)):
+            if row == len(request.beams):
+                request.beams.append(Follower(self._compiled, self._stop_tokens))
+            request.beams[row].follow(np.array(token_ids[row][request.prompt_length :], dtype=np.int64))
+            request.beams[row].fill_mask(mask, row)
+
+
+def _on_stream(stream_ptr: int | None) -> contextlib.AbstractContextManager[Any]:
+    if stream_ptr is None:
+        return contextlib.nullcontext()
+    return torch.cuda.stream(torch.cuda.ExternalStream(stream_ptr))

@@ -1,0 +1,142 @@
+"""Constrained `model.generate` and pipelines in transformers.
+
+Rows are matched to their grammars by their tokens at every step, never by what came before, so one
+processor is right under beams, drafts and reuse alike.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import transformers
+
+from ..grammars import CompiledGrammar, compile
+from ..overlap.apply import apply_mask
+from .common import shared_pool, vocabulary_of
+from .following import Follower, Generation, Ids
+
+__all__ = ["LogitsProcessor"]
+
+_GENERATE = inspect.unwrap(transformers.GenerationMixin.generate).__code__
+
+
+class LogitsProcessor(transformers.LogitsProcessor):
+    """Pass as `logits_processor=[processor]`. It serves any number of calls, one at a time.
+
+    `constraint` is a grammar, a Python type or a schema; or a list of these and None, one for each prompt.
+    `stop_tokens` defaults to the call's `eos_token_id`.
+    """
+
+    supports_continuous_batching = False
+
+    def __init__(self, constraint: Any, tokenizer: Any, *, stop_tokens: Iterable[int] | None = None) -> None:
+        self.vocabulary = vocabulary_of(tokenizer)
+        self._grammars: list[CompiledGrammar | None]
+        if isinstance(constraint, list | tuple) and constraint:
+            self._grammars = [None if each is None else compile(each, self.vocabulary) for each in constraint]
+        else:
+            self._grammars = [compile(constraint, self.vocabulary)]
+        self._stop_tokens = None if stop_tokens is None else tuple(stop_tokens)
+        self._generation: Generation | None = None
+        self._config: Any = None
+        self._width = 0
+
+    @property
+    def stopping_criterion(self) -> transformers.StoppingCriteria:
+        """Pass as `stopping_criteria=[...]` to have masks made during the forward. It stops nothing."""
+        return _Prefetcher(self)
+
+    def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> torch.FloatTensor:
+        ids: Ids = input_ids.numpy(force=True)
+        config = _current_generation_config()
+        generation = self._generation
+        if config is None:
+            if generation is None or not generation.resume(ids):
+                generation = self._begin(ids, None, scores.shape[-1])
+        elif config.is_assistant:
+            # The main model checks every draft, so one that cannot be placed (the first of a call, or one
+            # in another tokenizer's ids) is left alone.
+            if generation is None or scores.shape[-1] != self._width or not generation.fits(ids):
+                return scores
+            generation.follow(ids)
+        elif config.forced_bos_token_id is not None and ids.shape[1] == 1:
+            return scores  # a decoder's forced first token is part of its prompt
+        elif generation is None or config is not self._config:
+            generation = self._begin(ids, config, scores.shape[-1])
+        else:
+            generation.follow(ids)
+        return self._masked(scores, generation)
+
+    def _begin(self, prompts: Ids, config: Any, width: int) -> Generation:
+        # Beams and several samples of a prompt are neighbouring rows.
+        if config is None:
+            copies = max(1, len(prompts) // len(self._grammars))
+        else:
+            copies = max(config.num_beams or 1, config.num_return_sequences or 1)
+        if len(self._grammars) == 1:
+            copies = len(prompts)
+        if copies * len(self._grammars) != len(prompts):
+            raise ValueError(
+                f"got {len(self._grammars)} constraints for a batch of {len(prompts) // copies} prompts: "
+                "give one constraint, or one for each prompt of a batch (in a pipeline, set batch_size)"
+            )
+        stop_tokens = self._stop_tokens
+        if stop_tokens is None and config is not None and config.eos_token_id is not None:
+            ends = torch.as_tensor(config.eos_token_id).flatten().tolist()
+            stop_tokens = tuple(token for token in ends if 0 <= token < self.vocabulary.size) or None
+        followers = [
+            None if grammar is None else Follower(grammar, stop_tokens)
+            for grammar in self._grammars
+            for _ in range(copies)
+        ]
+        self._generation, self._config, self._width = Generation(prompts, followers), config, width
+        return self._generation
+
+    def _masked(self, scores: Any, generation: Generation) -> Any:
+        mask = self.vocabulary.new_mask(len(scores))
+        generation.fill_masks(mask)
+        rows = [row for row, follower in enumerate(generation.followers) if follower is not None]
+        masked = scores.clone(memory_format=torch.contiguous_format)  # callers keep and reuse their tensor
+        apply_mask(masked, mask, rows)
+        # Where earlier processors (min_new_tokens, no_repeat_ngram_size, ...) have banned all that the
+        # grammar allows, the grammar wins: otherwise any token at all would be picked.
+        is_empty = (masked.amax(dim=-1) == -torch.inf).tolist()
+        if empty := [row for row in rows if is_empty[row]]:
+            masked[empty] = 0.0
+            apply_mask(masked, mask, empty)
+        return masked
+
+    def _prefetch(self, ids: Ids) -> None:
+        generation = self._generation
+        # Beam search shows its candidates here, which are not the next step's rows.
+        if generation is not None and generation.fits(ids):
+            generation.follow(ids)
+            for follower in generation.followers:
+                if follower is not None:
+                    shared_pool().prefetch(follower.matcher)
+
+
+class _Prefetcher(transformers.StoppingCriteria):
+    """Stopping criteria are the one hook that sees a new token before the next forward is launched."""
+
+    def __init__(self, processor: LogitsProcessor) -> None:
+        self._processor = processor
+
+    def __call__(self, input_ids: torch.LongTensor, scores: Any, **kwargs: Any) -> Any:
+        self._processor._prefetch(input_ids.numpy(force=True))
+        return torch.zeros(len(input_ids), dtype=torch.bool, device=input_ids.device)
+
+
+def _current_generation_config() -> Any:
+    """The settings of the `generate` call that we are in, if any. Each call makes its own copy.
+
+    transformers tells a processor nothing when a call begins, and tokens cannot tell either: a new prompt
+    may be the last one plus a token, which is just what a rejected draft looks like.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not _GENERATE:
+        frame = frame.f_back
+    return None if frame is None else frame.f_locals.get("generation_config")

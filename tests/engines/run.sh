@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Builds maskahead's wheel, then installs and tests it in an environment for each engine: run.sh [ENGINE...]
+# The environments (about 12 GB) are kept in ENGINES_DIR. llama_cpp needs micromamba.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+folder=${ENGINES_DIR:-$PWD/build/engines}
+[ $# -gt 0 ] || set -- vllm vllm_server sglang llama_cpp mlx_lm ray
+
+rm -rf "$folder/wheel"
+"${PYTHON:-python3}" -m pip wheel --quiet --no-deps --wheel-dir "$folder/wheel" .
+
+failed=()
+for engine in "$@"; do
+    echo "== $engine"
+    python=$folder/$engine/bin/python
+    tests/engines/install.sh "$engine" "$folder/$engine" &&
+        "$python" -m pip install --quiet --no-deps --force-reinstall "$folder"/wheel/*.whl &&
+        "$python" -m pytest --quiet --noconftest "tests/engines/test_$engine.py" ||
+        failed+=("$engine")
+done
+[ ${#failed[@]} -eq 0 ] || { echo "failed: ${failed[*]}" >&2; exit 1; }
