@@ -124,13 +124,7 @@ def generate(
         if isinstance(prompt, Exception):
             _warn(str(prompt))
     if dry_run:
-        for index, (row, prompt) in enumerate(zip(rows, batch, strict=True)):
-            sent = {"error": str(prompt)} if row.error else {"prompt": prompt}
-            print(
-                json.dumps(
-                    {"index": index, **({} if row.id is None else {"id": row.id}), **sent}, ensure_ascii=False
-                )
-            )
+        _print_prompts(rows, batch)
         raise typer.Exit(int(any(row.error for row in rows)))
 
     from ..decoding.generator import Generator
@@ -258,6 +252,15 @@ def _prompt(row: PromptRow, system: str) -> Any:
     if messages[0]["role"] == "system":  # chat templates take only one
         system, messages = f"{messages[0].get('content', '')}\n\n{system}", messages[1:]
     return [{"role": "system", "content": system}, *messages]
+
+
+def _print_prompts(rows: list[PromptRow], batch: list[Any]) -> None:
+    for index, (row, prompt) in enumerate(zip(rows, batch, strict=True)):
+        sent = {"error": str(prompt)} if row.error else {"prompt": prompt}
+        record = {"index": index, **({} if row.id is None else {"id": row.id}), **sent}
+        sys.stdout.buffer.write(
+            json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+        )
 
 
 def _warn(message: str) -> None:

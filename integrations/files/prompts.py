@@ -44,6 +44,8 @@ def read_prompts(
     text = read_rough_text(path, encoding)
     format = format or _SUFFIXES.get(Path(path).suffix.lower())
     format = format or ("jsonl" if re.match(r'\s*(\{\s*"|\[\s*\{)', text) else "csv" if field else "text")
+    if not text.strip():
+        raise FileError(path, "there are no prompts in it")
     names = (field,) if field else _USUAL_NAMES
     if format == "csv":
         rows = list(_csv_rows(text, names, path))

@@ -19,6 +19,7 @@ _CONTAINERS = {
     b"\x1f\x8b": "compressed with gzip: unpack it first",
     b"%PDF-": "a PDF: extract its text first",
 }
+_FENCED = re.compile(r"(\n*)```\w*(\n.*\n)```", re.DOTALL)  # as pasted from a chat or from Markdown
 _UNDECODED = re.compile("[\udc80-\udcff]")
 UNDECODED_CAUSE = "not valid UTF-8: save the file as UTF-8, or name its encoding (such as --encoding cp1252)"
 
@@ -64,7 +65,9 @@ def read_rough_text(path: str, encoding: str | None = None, *, max_bytes: int | 
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
         raise FileError(path, f"not valid {encoding}: {error.reason}", line) from None
     # Joining files leaves marks at the starts of lines; DOS tools end a file with Ctrl-Z.
-    return re.sub("(?m)^\ufeff+", "", re.sub(r"\r\r\n|\r\n?", "\n", text)).rstrip("\x1a\0")
+    text = re.sub("(?m)^\ufeff+", "", re.sub(r"\r\r\n|\r\n?", "\n", text)).rstrip("\x1a\0")
+    fenced = _FENCED.fullmatch(text.rstrip())
+    return fenced[1] + fenced[2] if fenced else text
 
 
 def is_undecoded(text: str) -> bool:
