@@ -21,12 +21,12 @@ from maskahead.grammars.program import encode_regex
 from maskahead.grammars.regex import parse_pattern, parse_python, parse_terminal
 from tests.regex.patterns import random_pattern
 
-FRAGMENTS = [
-    *"()[]{}|*+?.^$\\-,:=!<>#&ab01_ \n\téİſ🦀\ud800",
-    *[r"(?:", r"(?=", r"(?!", r"(?<=", r"(?<!", r"(?P<n>", r"(?<n>", r"(?#", r"(?i)", r"(?x)", r"(?s)", r"(?m)", r"(?a)", r"(?i:", r"(?x:", r"(?-x:", r"(?-i:", r"(?>", r"[^"],
-    *[r"\b", r"\B", r"\A", r"\Z", r"\d", r"\S", r"\w", r"\0", r"\1", r"\8", r"\07", r"\141", r"\x61", r"\x", r"\u0061", r"\u{61}", r"\U00000061", r"\ud83e", r"\udd80", r"\cA", r"\k"],
-    *[r"\p{L}", r"\P{sc=Greek}", r"\p{", r"\pL", r"\N{SPACE}", r"\N{", r"\]", r"\\", r"{2}", r"{,2}", r"{1,}", r"{,}", r"{0}", r"{99999999}", r"a-z"],
-]
+SYNTAX = r"""
+    (?: (?= (?! (?<= (?<! (?P<n> (?<n> (?# (?i) (?x) (?s) (?m) (?a) (?i: (?x: (?-x: (?-i: (?> [^
+    \b \B \A \Z \d \S \w \0 \1 \8 \07 \141 \x61 \x \u0061 \u{61} \U00000061 \ud83e \udd80 \cA \k
+    \p{L} \P{sc=Greek} \p{ \pL \N{SPACE} \N{ \] \\ {2} {,2} {1,} {,} {0} {99999999} a-z
+"""
+FRAGMENTS = [*"()[]{}|*+?.^$\\-,:=!<>#&ab01_ \n\téİſ🦀\ud800", *SYNTAX.split()]
 # Where the dialects differ in meaning, `re` is no oracle for ECMA-262.
 DIALECT_BOUND = re.compile(r"\[\^?\]|\\[B4-7]|[^\0-\x7f]|\\u", re.ASCII)
 

@@ -61,46 +61,58 @@ def boundary(word: rx.Ranges, *, negated: bool, ecma: bool) -> rx.Regex:
     return rx.union(rx.concat(after_word, before_word), outside)
 
 
-def _join(*parts: rx.Regex) -> rx.Regex:
-    kept = [part for part in parts if part is not rx.EMPTY]
-    return rx.concat(*kept) if kept else rx.EMPTY
+def _beside(node: rx.Regex, margin: rx.Regex, at_end: bool) -> rx.Regex:
+    if node is rx.EMPTY or margin is rx.EMPTY:
+        return margin if node is rx.EMPTY else node
+    return rx.Concat((node, margin) if at_end else (margin, node))
 
 
 class Edges:
-    """Puts a margin, `rx.EMPTY` or `rx.ANYTHING`, at an edge, unless an anchor there rules it out."""
+    """Puts a margin, `rx.EMPTY` or `rx.ANYTHING`, at an edge, and drops what that makes needless.
+
+    An anchor rules the margin out. A margin of anything takes in a repeat's optional rounds, so that the
+    search `[a-z]{1,64}` keeps no counter, and `.*` is `rx.ANYTHING` itself.
+    """
 
     def __init__(self) -> None:
         self.num_starts_dropped = 0
 
     def before(self, node: rx.Regex, margin: rx.Regex) -> rx.Regex:
-        return self._anchored(node, margin, False, 0) or _join(margin, node)
+        return self._with_margin(node, margin, False, 0)
 
     def after(self, node: rx.Regex, margin: rx.Regex) -> rx.Regex:
-        return self._anchored(node, margin, True, 0) or _join(node, margin)
+        return self._with_margin(node, margin, True, 0)
 
-    def _anchored(self, node: rx.Regex, margin: rx.Regex, at_end: bool, depth: int) -> rx.Regex | None:
-        """`node` with its margin, or None if it has no anchor at that edge."""
+    def _with_margin(self, node: rx.Regex, margin: rx.Regex, at_end: bool, depth: int) -> rx.Regex:
+        return self._simpler(node, margin, at_end, depth) or _beside(node, margin, at_end)
+
+    def _simpler(self, node: rx.Regex, margin: rx.Regex, at_end: bool, depth: int) -> rx.Regex | None:
+        """`node` with its margin, or None if there is nothing to drop at that edge."""
+        depth += 1
         if depth > _MAX_EDGE_DEPTH:
             return None
         if type(node) is rx.Concat:
-            edge = self._anchored(node.parts[-1 if at_end else 0], margin, at_end, depth + 1)
+            edge = self._simpler(node.parts[-1 if at_end else 0], margin, at_end, depth)
             if edge is None:
                 return None
             rest = node.parts[:-1] if at_end else node.parts[1:]
-            if edge is not rx.EMPTY:
-                return rx.Concat((*rest, edge) if at_end else (edge, *rest))
-            inner = rx.concat(*rest)
-            return self._anchored(inner, rx.EMPTY, at_end, depth + 1) or inner
+            if edge is rx.EMPTY or edge is rx.ANYTHING:
+                return self._with_margin(rx.concat(*rest), edge, at_end, depth)
+            return rx.Concat((*rest, edge) if at_end else (edge, *rest))
         if type(node) is rx.Union:
-            arms = [self._anchored(arm, margin, at_end, depth + 1) for arm in node.arms]
+            arms = [self._simpler(arm, margin, at_end, depth) for arm in node.arms]
             if not any(arms):
                 return None
             done = [arm for arm in arms if arm]
-            if loose := [arm for arm, anchored in zip(node.arms, arms, strict=True) if not anchored]:
-                done.append(_join(rx.union(*loose), margin) if at_end else _join(margin, rx.union(*loose)))
-            return rx.union(*done)
+            if others := [arm for arm, simpler in zip(node.arms, arms, strict=True) if not simpler]:
+                done.append(_beside(rx.union(*others), margin, at_end))
+            return rx.ANYTHING if rx.ANYTHING in done else rx.union(*done)
+        if type(node) is rx.Repeat and margin is rx.ANYTHING and node.low != node.high:
+            if node.low > 1:
+                return _beside(rx.Repeat(node.body, node.low, node.low), margin, at_end)
+            return self._with_margin(node.body, margin, at_end, depth) if node.low else margin
         if type(node) is rx.Repeat and (node.low, node.high) == (0, 1):
-            body = self._anchored(node.body, margin, at_end, depth + 1)
+            body = self._simpler(node.body, margin, at_end, depth)
             return body and rx.union(body, margin)
         if at_end and type(node) is rx.Ahead:
             return node.rest if margin is rx.ANYTHING else rx.EMPTY if node in _ENDS else None

@@ -84,6 +84,7 @@ class AtomReader:
                 (literals if spelling[1] in "pP" else shorthands).extend(item)
                 self.spend(len(item) // 4, offset)
 
+        self.spend(2, offset)
         negated = text.startswith("[^")
         if text[0] != "[":
             add(self._item(text, offset, flags, in_class=False), text)

@@ -85,6 +85,7 @@ def endings_of(body: rx.Regex, spend: Callable[[int], None]) -> tuple[_Ending, .
         if len(endings) > MAX_ENDINGS or any(len(each) > MAX_WIDTH or None in each[1:] for each in endings):
             return None
         found[node] = endings
+    spend(sum(len(ranges or ()) for ending in found[body] for ranges in ending) // 8)
     return tuple(found[body])
 
 
@@ -112,6 +113,7 @@ class _Lowering:
         self.looks_back: set[rx.Regex] = set()
         self.never_empty: set[rx.Regex] = set()
         self.endings: dict[_Ending, int] = {}
+        self.completed: dict[rx.Regex, _Context] = {}  # for each `Behind`, its endings read in full
         for node in _operands_first(root):
             self._survey(node)
         self.width = max([1, *map(len, self.endings)])  # this many characters decide the context
@@ -124,8 +126,10 @@ class _Lowering:
     def _survey(self, node: rx.Regex) -> None:
         operands = _operands(node)
         if isinstance(node, Behind):
-            for ending in node.endings:
-                self.endings.setdefault(ending, len(self.endings))
+            known = self.endings
+            self.completed[node] = frozenset(
+                (known.setdefault(each, len(known)), len(each)) for each in node.endings
+            )
         if isinstance(node, Behind) or not self.looks_back.isdisjoint(operands):
             self.looks_back.add(node)
         match node:
@@ -156,9 +160,10 @@ class _Lowering:
                 if length == len(endings[index]) or (wanted := endings[index][length]) is None:
                     continue
                 self.spend(sum(2 + (len(ranges) + len(wanted)) // 2 for ranges in cells.values()))
-                sides = (({(index, length + 1)}, wanted), (set(), charsets.inverted(wanted)))
+                sides: tuple[tuple[list[tuple[int, int]], rx.Ranges], ...]
+                sides = (([(index, length + 1)], wanted), ([], charsets.inverted(wanted)))
                 cells = {
-                    cell | gained: part
+                    cell.union(gained): part
                     for cell, ranges in cells.items()
                     for gained, side in sides
                     if (part := charsets.common(ranges, side))
@@ -175,7 +180,7 @@ class _Lowering:
             return [self._row([(node, rest[0])])] * len(rest)
         match node:
             case Behind(_, endings, negated):
-                whole = {(self.endings[ending], len(ending)) for ending in endings}
+                whole = self.completed[node]
                 holds = [() in endings or not whole.isdisjoint(context) for context in self.contexts]
                 return [row if held != negated else {} for row, held in zip(rest, holds, strict=True)]
             case rx.Text(text):
@@ -208,7 +213,7 @@ class _Lowering:
     def _after(self, context: int, text: str) -> int:
         for code in map(ord, text[-self.width :]):
             moves = self.moves[context].items()
-            context = next(to for to, ranges in moves if any(low <= code <= high for low, high in ranges))
+            context = next(to for to, ranges in moves if charsets.holds(ranges, code))
         return context
 
     def _chars(self, node: rx.Chars, rest: _Matrix) -> _Matrix:

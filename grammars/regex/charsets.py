@@ -52,6 +52,11 @@ def common(left: Ranges, right: Ranges) -> Ranges:
     return inverted(merged(inverted(left) + inverted(right)))
 
 
+def holds(ranges: Ranges, code: int) -> bool:
+    index = bisect_right(ranges, (code, MAX_CHAR))
+    return index > 0 and code <= ranges[index - 1][1]
+
+
 def _scan(runs: Any) -> Ranges:
     """The characters that a compiled pattern for runs of them matches."""
     import numpy as np

@@ -26,7 +26,8 @@ def regex(pattern: str | re.Pattern[str], flags: int = 0, *, limits: Limits = DE
     """The texts that match `pattern` in full, in Python's syntax with ASCII `\\d`, `\\s` and `\\w`."""
     if isinstance(pattern, re.Pattern):
         # `re.compile` sets UNICODE by itself, so there it says nothing of what the author wants.
-        pattern, flags = pattern.pattern, flags | (pattern.flags & ~int(re.UNICODE))
+        flags |= pattern.flags & ~int(re.UNICODE)
+        pattern = pattern.pattern
     if not isinstance(pattern, str):
         raise TypeError(f"regex() takes a str, or a pattern compiled from one, not {type(pattern).__name__}")
     language = parse_python(pattern, flags, limits)

@@ -42,14 +42,16 @@ def _tokens(flags: int) -> re.Pattern[str]:
     """One token: the name of the group that matched is its kind."""
     escape = ECMA_ESCAPE if flags & ECMA else PYTHON_ESCAPE
     opening = "" if flags & ECMA else r"(?:\^?\]|(?!\^?\]))"  # for Python a ] that comes first is a member
-    blank, skip = (r" \t\n\r\f\v#", r"|[ \t\n\r\f\v]+|#(?:\\.|[^\n\\])*") if flags & VERBOSE else ("", "")
+    blank, skip = (
+        (r" \t\n\r\f\v#", r"|[ \t\n\r\f\v]+|#[^\n\\]*(?:\\.[^\n\\]*)*") if flags & VERBOSE else ("", "")
+    )
     return re.compile(
         rf"(?P<text>[^\\\[(){{|*+?.^${blank}]+)"
         rf"|(?P<anchor>[$^]|\\[AZzbB])"
         rf"|(?P<atom>\[{opening}[^\\\]]*(?:\\.[^\\\]]*)*\]|{escape})"
         rf"|(?P<count>(?:[*+?]|\{{(?:[0-9]+|[0-9]*,[0-9]*)\}})[?+]?)"
-        rf"|(?P<skip>\(\?#(?:\\.|[^)\\])*\){skip})"
-        rf"|(?P<open>\((?:\?(?:[:=!]|<[=!]|P?<[^>]{{0,200}}>|[a-zA-Z]*(?:-[a-zA-Z]+)?[:)])?)?)"
+        rf"|(?P<skip>\(\?#[^)\\]*(?:\\.[^)\\]*)*\){skip})"
+        rf"|(?P<open>\((?:\?(?:[:=!]|<[=!]|P?<[^>]{{0,200}}>|[a-zA-Z]{{0,20}}(?:-[a-zA-Z]{{1,20}})?[:)])?)?)"
         rf"|(?P<other>.)",
         re.DOTALL,
     )
@@ -181,7 +183,9 @@ class _Parser(AtomReader):
             return anchors.ECMA_LINE_START if ecma else anchors.LINE_START
         if text in ("^", r"\A"):
             return anchors.START
-        return anchors.boundary(shorthand("w", self.flags), negated=text == r"\B", ecma=ecma)
+        word = shorthand("w", self.flags)
+        self.spend(len(word) // 8, offset)
+        return anchors.boundary(word, negated=text == r"\B", ecma=ecma)
 
     def _quantify(self, text: str, offset: int, previous: str) -> None:
         if previous == "count":

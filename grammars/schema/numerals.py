@@ -81,7 +81,7 @@ def _listed(low: int, high: int, step: int, avoid: tuple[int, ...]) -> list[int]
 
 def _digit_budget(step: int, avoid: tuple[int, ...]) -> int:
     """How many digits a numeral may have before its residues make too many states."""
-    return _MAX_RESIDUES // (math.lcm(step, *avoid) // 10 ** _without_tens(step)[1])
+    return _MAX_RESIDUES // (math.lcm(step, *avoid) // step * _without_tens(step)[0])
 
 
 def _capped(low: int, high: int, step: int, avoid: tuple[int, ...], places: int = 0) -> int:

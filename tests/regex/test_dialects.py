@@ -30,9 +30,8 @@ def test_random_python_patterns_agree_with_re(seed):
     for _ in range(100):
         pattern = random_pattern(rng, python=True, depth=2)
         texts = TEXTS[:21] + rng.sample(TEXTS, 40)
-        assert accepted(parse_python(pattern), texts) == list(filter(re.compile(pattern).fullmatch, texts)), (
-            pattern
-        )
+        expected = list(filter(re.compile(pattern).fullmatch, texts))
+        assert accepted(parse_python(pattern), texts) == expected, pattern
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
@@ -42,7 +41,8 @@ def test_random_ecma_patterns_agree_with_node():
         (random_pattern(rng, python=False, depth=2), TEXTS[:5] + rng.sample(TEXTS, 40)) for _ in range(300)
     ]
     script = """const cases = JSON.parse(require("fs").readFileSync(0));
-        console.log(JSON.stringify(cases.map(([p, texts]) => texts.filter(t => new RegExp(p, "u").test(t)))))"""
+        const found = cases.map(([pattern, texts]) => texts.filter(t => new RegExp(pattern, "u").test(t)));
+        console.log(JSON.stringify(found))"""
     run = subprocess.run(
         ["node", "-e", script], input=json.dumps(cases), capture_output=True, text=True, check=True
     )
@@ -121,6 +121,11 @@ def test_ecma_search(pattern, good, bad):
 @pytest.mark.parametrize("pattern", ["^a+$", "^a$|^b$", "(^a|b)(c$|d)", "^(a$|b$)", "^$", "(^a$)?", "^^a$$"])
 def test_anchors_at_the_edges_leave_a_plain_regex(pattern):
     assert not re.search("Ahead|Behind|Complement|Intersection", repr(parse_pattern(pattern)))
+
+
+@pytest.mark.parametrize("pattern", ["", ".*", "^.*", "[a-z]*", "a|b?", r"^\d*-?"])
+def test_a_search_that_cannot_fail_is_anything(pattern):
+    assert parse_pattern(pattern) is rx.ANYTHING
 
 
 def test_lazy_terminals_end_at_their_first_match():
