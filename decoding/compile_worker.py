@@ -1,7 +1,7 @@
 """A process that lowers big schemas, so that the work does not hold the step loop's GIL.
 
-It is our own child, on pipes that only the two of us hold, and it ends when its input does. It is not started by
-`multiprocessing`, which would run the user's script again.
+It is our own child, on pipes that only the two of us hold, and it ends when its input does. It is not started
+by `multiprocessing`, which would run the user's script again.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Compiling constraints, never on the step loop.
 
-Every torch operation gives up the GIL, and must then wait for it behind any busy Python thread. So a thread of
-this process lowers a schema only if that takes about a millisecond; the rest go to a worker process.
+Every torch operation gives up the GIL, and must then wait for it behind any busy Python thread. So a thread
+of this process lowers a schema only if that takes about a millisecond; the rest go to a worker process.
 """
 
 from __future__ import annotations

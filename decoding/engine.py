@@ -2,7 +2,8 @@
 
 A step's masks and its forward pass both need only the tokens sampled in the step before, so they run side by
 side. On an asynchronous device the forward pass is launched before the host has seen those tokens, from their
-copy on the device. A stop or a forced run is then found one step late, and that row's extra sample is dropped.
+copy on the device. A stop or a forced run is then found one step late, and that row's extra sample is
+dropped.
 """
 
 from __future__ import annotations

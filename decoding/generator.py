@@ -1,6 +1,7 @@
 """`Generator`: a model, and one running batch that all its callers share.
 
-A mistake in a call's own arguments raises. Whatever goes wrong with one request is that request's `Result.error`.
+A mistake in a call's own arguments raises. Whatever goes wrong with one request is that request's
+`Result.error`.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """Any causal model, through its own forward pass and its own cache.
 
-Sequences that start in the same step form a cohort: one left-padded batch that then advances a token at a time.
-A row that does not continue its cohort is computed afresh from all its tokens, so any schedule is right.
+Sequences that start in the same step form a cohort: one left-padded batch that then advances a token at a
+time. A row that does not continue its cohort is computed afresh from all its tokens, so any schedule is
+right.
 """
 
 from __future__ import annotations

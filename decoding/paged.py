@@ -1,8 +1,8 @@
 """A transformers model over our own KV pages.
 
-A step's tokens go through the model as one packed sequence, and its attention function is replaced by one that
-stores keys and values in their pages and lets each token see only its own sequence. A read never touches a
-slot that its sequence has not written, not even under a mask: zero times a stale NaN would still be NaN.
+A step's tokens go through the model as one packed sequence, and its attention function is replaced by one
+that stores keys and values in their pages and lets each token see only its own sequence. A read never touches
+a slot that its sequence has not written, not even under a mask: zero times a stale NaN would still be NaN.
 """
 
 from __future__ import annotations
@@ -220,10 +220,16 @@ class PagedRunner:
 def twin_of(model: Any) -> Any:
     """The same weights and hooks under a configuration of their own, in evaluation mode.
 
-    The caller's model is left as it was, and stays usable from other threads.
+    The caller's model is left as it was, and stays usable from other threads. Modules that would not differ
+    are shared, not copied: a quantized layer may repack its weights on first use, and note that on itself.
     """
+
+    def differs(module: torch.nn.Module) -> bool:
+        return module.training or any(isinstance(value, PretrainedConfig) for value in vars(module).values())
+
+    originals = [module for module in model.modules() if any(map(differs, module.modules()))]
+    twins = {id(module): object.__new__(type(module)) for module in originals}
     configs: dict[int, Any] = {}
-    twins = {id(module): object.__new__(type(module)) for module in model.modules()}
 
     def translate(value: Any) -> Any:
         if isinstance(value, PretrainedConfig):
@@ -234,7 +240,7 @@ def twin_of(model: Any) -> Any:
             return functools.partial(value.func, *map(translate, value.args), **value.keywords)
         return twins.get(id(value), value)
 
-    for module in model.modules():
+    for module in originals:
         state = {name: translate(value) for name, value in vars(module).items()}
         state["_modules"] = {name: translate(child) for name, child in module._modules.items()}
         vars(twins[id(module)]).update(state, training=False)

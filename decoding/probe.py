@@ -1,7 +1,7 @@
 """Choosing how to run a model: the fastest way that gives the logits of its stock forward pass.
 
-Paging is silently wrong for a model with state outside attention, or with attention of an unusual kind, and no
-flag in transformers says which those are. So each way is tried on a short schedule with mixed lengths.
+Paging is silently wrong for a model with state outside attention, or with attention of an unusual kind, and
+no flag in transformers says which those are. So each way is tried on a short schedule with mixed lengths.
 """
 
 from __future__ import annotations
@@ -50,10 +50,11 @@ class Probe:
         rng = random.Random(0)
         self._texts = [[rng.randrange(num_tokens) for _ in range(length)] for length in _LENGTHS]
         stock = twin_of(model)
-        self._expected = [
-            stock(input_ids=device.upload([text]), use_cache=False).logits[0].float().to(device.place)
-            for text in self._texts
-        ]
+        self._expected = []
+        for text in self._texts:
+            tokens = device.upload([text])
+            output = stock(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False)
+            self._expected.append(output.logits[0].float().to(device.place))
         self.width = int(self._expected[0].shape[-1])
 
     @torch.inference_mode()

@@ -80,7 +80,7 @@ class Scheduler:
         return rows
 
     def remove(self, sequence: Sequence) -> None:
-        """Its pages are free at once: a step in flight that writes to them runs before any that reuses them."""
+        """Its pages are free at once: a step in flight that writes to them runs before any reuse."""
         if sequence.table.pages:
             self.running.remove(sequence)
             self.pages.release(sequence.table)
@@ -109,10 +109,9 @@ class Scheduler:
             return None if is_last else Row(sequence, start, start + 1, 1, sequence.in_flight)
         # Nothing follows the last token of a finished text, so it is never computed.
         goal = known if sequence.ending is None else sequence.num_scored - 1
-        if self._paged:
-            end = min(goal, start + budget)
-        else:
-            end = min(goal, start + 1) if start else goal
+        if not self._paged:
+            budget = 1 if start else goal
+        end = min(goal, start + budget)
         if end <= start:
             return None
         row = Row(sequence, start, end, max(0, end - max(start, sequence.next_logit)))

@@ -1,8 +1,8 @@
 """Guessing the next few tokens, so that one step can check them all.
 
 A guess is kept only if it is the token that the sampler draws at its position anyway. So speculation changes
-neither the distribution nor, for a given seed, the tokens. A draft model draws with the same noise as the main
-one, which makes the two agree far more often than independent samples would.
+neither the distribution nor, for a given seed, the tokens. A draft model draws with the same noise as the
+main one, which makes the two agree far more often than independent samples would.
 """
 
 from __future__ import annotations

@@ -1,0 +1,118 @@
+"""Quantized checkpoints, made here from a small model. Each test skips without the package that loads it."""
+
+import json
+
+import jsonschema
+import pytest
+import torch
+from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM
+
+import maskahead as ma
+from tests.decoding import tiny
+
+WIDE = {"hidden_size": 128, "intermediate_size": 128, "initializer_range": 0.1}
+
+
+def check(llm, original, stock):
+    """The tokens are transformers' for the same checkpoint, and the model is still close to the original."""
+    prompts = tiny.prompts(3)
+    assert llm.fallback_reason is None
+    results = llm.generate(prompts, max_tokens=6, logprobs=0)
+    for prompt, result in zip(prompts, results, strict=True):
+        assert result.tokens == tiny.greedy(stock, prompt, 6)
+        logprobs = original(torch.tensor([prompt])).logits[0, -1].log_softmax(-1).detach()
+        assert result.logprobs[0].logprob == pytest.approx(float(logprobs[result.tokens[0]]), abs=0.7)
+    for result in llm.generate(prompts, tiny.SCHEMA):
+        jsonschema.validate(result.value, tiny.SCHEMA)
+
+
+def test_gguf(tmp_path):
+    gguf = pytest.importorskip("gguf")
+    pytest.importorskip("accelerate")
+    vocabulary = tiny.tokenizer().convert_ids_to_tokens(range(len(tiny.tokenizer())))
+    model = tiny.model(**WIDE, vocab_size=len(vocabulary))
+    config, path = model.config, tmp_path / "tiny.gguf"
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_name("tiny")
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_rope_dimension_count(config.head_dim)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(vocabulary)
+    writer.add_token_types([3, 3] + [1] * (len(vocabulary) - 2))
+    merges = json.loads(tiny.tokenizer().backend_tokenizer.to_str())["model"]["merges"]
+    writer.add_token_merges([" ".join(pair) for pair in merges])
+    writer.add_bos_token_id(1)
+    writer.add_eos_token_id(tiny.STOP)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in model.state_dict().items():
+        if "q_proj" in name or "k_proj" in name:  # GGUF interleaves the halves that rotary embeddings pair
+            weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
+        kind = gguf.GGMLQuantizationType["Q8_0" if weight.ndim == 2 else "F32"]
+        data = gguf.quantize(weight.numpy(), kind)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), data, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+    with ma.Generator(path, device="cpu") as llm:
+        check(
+            llm, model, AutoModelForCausalLM.from_pretrained(tmp_path, gguf_file=path.name, dtype="float32")
+        )
+
+
+def test_fp8(tmp_path):
+    pytest.importorskip("accelerate")
+    model, weights = tiny.model(**WIDE, num_key_value_heads=4), {}
+    for name, weight in model.state_dict().items():
+        weights[name] = weight
+        if "_proj" in name:
+            scale = weight.abs().max() / torch.finfo(torch.float8_e4m3fn).max
+            weights[name] = (weight / scale).to(torch.float8_e4m3fn)
+            weights[f"{name}_scale_inv"] = scale.view(1, 1)
+    model.config.quantization_config = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    model.config.save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    save_file(weights, tmp_path / "model.safetensors", metadata={"format": "pt"})
+
+    options = {"device_map": "cuda"} if torch.cuda.is_available() else {}
+    with ma.Generator(tmp_path, model_options=options) as llm:
+        check(llm, model, AutoModelForCausalLM.from_pretrained(tmp_path, dtype=llm.model.dtype, **options))
+
+
+def test_gptq(tmp_path):
+    pytest.importorskip("gptqmodel")
+    pytest.importorskip("optimum")
+    model, weights = tiny.model(**WIDE), {}
+    for name, weight in model.state_dict().items():
+        if "_proj" not in name:
+            weights[name] = weight
+            continue
+        stem, (outputs, inputs) = name.removesuffix("weight"), weight.shape
+        scales = (weight.abs().amax(1) / 7).half()
+        levels = (weight.T / scales).round().int() + 8
+        shifts = 4 * torch.arange(8)[:, None]
+        weights[f"{stem}qweight"] = (levels.reshape(-1, 8, outputs).long() << shifts).sum(1).int()
+        weights[f"{stem}qzeros"] = torch.full(
+            (1, outputs // 8), 0x77777777, dtype=torch.int32
+        )  # stored less 1
+        weights[f"{stem}scales"] = scales[None]
+        weights[f"{stem}g_idx"] = torch.zeros(inputs, dtype=torch.int32)
+        weight.copy_(((levels - 8) * scales.float()).T)
+    model.config.quantization_config = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True}
+    model.config.save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    save_file(weights, tmp_path / "model.safetensors", metadata={"format": "pt"})
+
+    with ma.Generator(tmp_path, device="cpu", dtype="float16") as llm:
+        check(llm, model, llm.model)
