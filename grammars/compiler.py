@@ -64,5 +64,5 @@ def compile_program(program: Program, vocabulary: Vocabulary) -> CompiledGrammar
     native = vocabulary._compiled.get(program)
     if native is None:
         native = _core.CompiledGrammar(vocabulary._engine, program)
-        vocabulary._compiled.put(program, native, 4096 + 16 * len(program))
+        vocabulary._compiled.put(program, native, 2048 + 8 * len(program))
     return CompiledGrammar(native.matcher, vocabulary)

@@ -21,6 +21,8 @@ class Grammar:
     relaxed: tuple[Relaxation, ...] = ()
     """What `strict=False` gave up. Empty when the constraint is enforced exactly."""
 
+    _text_program: bytes | None = None  # flattened for no vocabulary, once that is needed
+
     def __init__(self, root: ir.Expr, recipe: Callable[[], Grammar], *, hint: str | None = None) -> None:
         self._root = root
         self._recipe = recipe  # picklable, and makes this grammar again: a `partial` of its front end

@@ -25,7 +25,7 @@ _RX_CHARS, _RX_TEXT, _RX_CONCAT, _RX_UNION, _RX_AND, _RX_NOT = range(6)
 _RX_REPEAT, _RX_SHORTEST, _RX_AHEAD, _RX_MULTIPLE, _RX_AUTOMATON = range(6, 11)
 
 
-def _bound(count: int | None) -> int:
+def bound(count: int | None) -> int:
     return _UNBOUNDED if count is None else min(count, _UNBOUNDED - 1)
 
 
@@ -48,7 +48,7 @@ def _regex_words(regex: rx.Regex, operands: list[int]) -> list[int]:
         case rx.Concat():
             return [_RX_CONCAT, len(operands), *operands]
         case rx.Repeat(_, low, high):
-            return [_RX_REPEAT, *operands, _bound(low), _bound(high)]
+            return [_RX_REPEAT, *operands, bound(low), bound(high)]
         case rx.Union():
             return [_RX_UNION, len(operands), *operands]
         case rx.Intersection():
@@ -121,13 +121,13 @@ def flatten(root: ir.Expr, vocabulary: Vocabulary | None) -> Program:
             if not node.encoded:
                 node.encoded.append(encode_regex(node.regex))
             strings.append(node.encoded[0])
-            out += (_TERMINAL, len(strings[-1]), node.spelling, _bound(node.min_chars))
-            out += (_bound(node.max_chars), _bound(node.max_tokens))
+            out += (_TERMINAL, len(strings[-1]), node.spelling, bound(node.min_chars))
+            out += (bound(node.max_chars), bound(node.max_tokens))
         elif kind is ir.Repeat:
-            out += (_REPEAT, index(node.body), _bound(node.low), _bound(node.high))
+            out += (_REPEAT, index(node.body), bound(node.low), bound(node.high))
         elif kind is ir.Frame:
             out += (_FRAME, index(node.colon), index(node.gap), index(node.comma), index(node.close))
-            out += (node.num_ordered, _bound(node.low), _bound(node.high), node.distinct, len(node.fields))
+            out += (node.num_ordered, bound(node.low), bound(node.high), node.distinct, len(node.fields))
             for key, required, values in node.fields:
                 strings.append(key)
                 out += (len(key), required, len(values), *map(index, values))

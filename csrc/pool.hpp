@@ -1,0 +1,75 @@
+// Threads that advance matchers and fill their masks while the caller does something else.
+//
+// Rows are claimed from a counter, so a waiter simply joins in, and a job finishes even with no
+// threads at all. That is also how the pool survives fork(): the child starts new threads when next asked.
+#pragma once
+
+#include <condition_variable>
+#include <thread>
+
+#include "matcher.hpp"
+
+namespace maskahead {
+
+class Job {
+ public:
+  struct Row {
+    std::shared_ptr<Matcher> matcher;  // null: allow everything
+    u32 token;                         // to accept first, or kUnbounded
+    u32* mask;                         // null: only get the mask into the cache
+  };
+  struct Span {
+    u32 thread;
+    std::int64_t start_ns, end_ns;
+  };
+
+  Job(std::vector<Row> rows, std::size_t num_words) : rows_(std::move(rows)), num_words_(num_words) {}
+
+  std::size_t size() const { return rows_.size(); }
+  bool all_claimed() const { return next_row_.load(std::memory_order_relaxed) >= rows_.size(); }
+  bool finished() const { return num_done_.load(std::memory_order_acquire) == rows_.size(); }
+  // Does rows until none is unclaimed.
+  void work(u32 thread);
+  void wait();
+  std::vector<std::pair<std::size_t, std::string>> failures();
+  std::vector<Span> spans();
+
+ private:
+  void run_row(std::size_t index);
+
+  std::vector<Row> rows_;
+  std::size_t num_words_;
+  std::atomic<std::size_t> next_row_ = 0;
+  std::atomic<u32> num_done_ = 0;
+  std::mutex mutex_;
+  std::vector<std::pair<std::size_t, std::string>> failures_;
+  std::vector<Span> spans_;
+};
+
+class Pool {
+ public:
+  explicit Pool(u32 num_threads) : num_threads_(num_threads) {}
+  ~Pool();
+
+  u32 num_threads() const { return num_threads_; }
+  // Callers take turns; the bindings hold the GIL.
+  void submit(std::shared_ptr<Job> job);
+
+ private:
+  struct Crew {
+    u32 num_forks;  // that this process had been through when the threads started
+    std::mutex mutex;
+    std::condition_variable wake;
+    std::deque<std::shared_ptr<Job>> jobs;
+    std::vector<std::thread> threads;
+    bool closing = false;
+  };
+
+  static void serve(Crew& crew, u32 thread);
+  void abandon_if_forked();
+
+  u32 num_threads_;
+  std::unique_ptr<Crew> crew_;
+};
+
+}  // namespace maskahead

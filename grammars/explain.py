@@ -1,0 +1,129 @@
+"""Questions about a language that need no model: does a text fit, where does it not, what would."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from . import rx
+from .compiler import compile_program
+from .errors import GrammarError
+from .grammar import Grammar
+from .limits import MIB, Limits
+from .matcher import Matcher
+from .program import bound, encode_regex, flatten
+from .vocabulary import Vocabulary
+
+_MAX_SHOWN = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    """The first place at which a text can no longer fit. `offset` counts characters from 0."""
+
+    offset: int
+    line: int
+    column: int
+    expected: str
+    excerpt: str
+
+    def __str__(self) -> str:
+        return f"at line {self.line}, column {self.column}: expected {self.expected}\n{self.excerpt}"
+
+
+@cache
+def byte_vocabulary() -> Vocabulary:
+    """One token for each byte, so that a matcher reads plain text."""
+    limits = Limits(max_cache_bytes=32 * MIB, max_grammar_cache_bytes=8 * MIB)
+    return Vocabulary([bytes([byte]) for byte in range(256)], limits=limits)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")  # a lone surrogate then fits nothing, rather than raising
+
+
+def is_empty(regex: rx.Regex | bytes, min_chars: int = 0, max_chars: int | None = None) -> bool:
+    """Whether no text of that length is in the language. Takes a regex or its encoding."""
+    code = regex if isinstance(regex, bytes) else encode_regex(regex)
+    return not byte_vocabulary()._engine.accepts(code, bound(min_chars), bound(max_chars), None)
+
+
+def accepts(regex: rx.Regex | bytes, text: str) -> bool:
+    code = regex if isinstance(regex, bytes) else encode_regex(regex)
+    return byte_vocabulary()._engine.accepts(code, 0, bound(None), _utf8(text))
+
+
+def byte_matcher(grammar: Grammar) -> Matcher:
+    if grammar._text_program is None:
+        grammar._text_program = flatten(grammar._root, None)
+    return compile_program(grammar._text_program, byte_vocabulary()).matcher()
+
+
+def _read(grammar: Grammar, text: str) -> tuple[Matcher, bool]:
+    if not isinstance(text, str):
+        raise TypeError(f"expected a str to match, not {type(text).__name__}")
+    matcher = byte_matcher(grammar)
+    return matcher, all(map(matcher.accept, _utf8(text))) and matcher.is_complete
+
+
+def matches(grammar: Grammar, text: str) -> bool:
+    return _read(grammar, text)[1]
+
+
+def sample(grammar: Grammar) -> str:
+    pieces = byte_matcher(grammar)._cursor.completion()
+    return b"".join(piece if isinstance(piece, bytes) else bytes([piece]) for piece in pieces).decode()
+
+
+def mismatch(grammar: Grammar, text: str) -> Mismatch | None:
+    matcher, fits = _read(grammar, text)
+    if fits:
+        return None
+    data = _utf8(text)
+    while matcher.num_tokens < len(data) and data[matcher.num_tokens] & 0xC0 == 0x80:
+        matcher.rollback()
+    offset = len(data[: matcher.num_tokens].decode())
+    place = GrammarError.at(text, offset, "")
+    return Mismatch(offset, place.line or 1, place.column or 1, _expected(matcher), place.excerpt or "")
+
+
+def _expected(matcher: Matcher) -> str:
+    mask = matcher.vocabulary.new_mask()
+    matcher.fill_mask(mask)
+    allowed = np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little")).tolist()
+    visible = [byte for byte in allowed if chr(byte) not in " \t\r\n"] or allowed
+    if len(visible) <= _MAX_SHOWN:
+        options = [repr(_forced_text(matcher, byte)) for byte in visible]
+    else:
+        options = _ranges([byte for byte in visible if 0x20 < byte < 0x7F])
+        if visible[-1] >= 0x80:
+            options.append("a character beyond ASCII")
+    if len(visible) < len(allowed):
+        options.append("whitespace")
+    if matcher.is_complete:
+        options.append("the end of the text")
+    return " or ".join(filter(None, [", ".join(options[:-1]), *options[-1:]]))
+
+
+def _forced_text(matcher: Matcher, byte: int) -> str:
+    matcher.accept(byte)
+    text = bytes([byte]) + matcher._cursor.forced_bytes()[:40]
+    matcher.rollback()
+    return text.decode(errors="replace")
+
+
+def _ranges(codes: list[int]) -> list[str]:
+    runs: list[list[int]] = []
+    for code in codes:
+        if runs and runs[-1][-1] == code - 1:
+            runs[-1].append(code)
+        else:
+            runs.append([code])
+    shown = []
+    for run in runs:
+        shown += (
+            [f"{chr(run[0])!r} to {chr(run[-1])!r}"] if len(run) > 2 else [repr(chr(code)) for code in run]
+        )
+    return shown

@@ -1,0 +1,59 @@
+import json
+import lzma
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@cache
+def shared_cases(filename):
+    path = DATA / filename
+    if not path.exists():
+        pytest.skip(f"{filename} is not in ../shared/data", allow_module_level=True)
+    with (lzma.open if path.suffix == ".xz" else open)(path, "rt", encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def allowed_ids(matcher):
+    mask = matcher.vocabulary.new_mask()
+    matcher.fill_mask(mask)
+    return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little"))
+
+
+def allowed(matcher):
+    return set(allowed_ids(matcher).tolist())
+
+
+def random_walk(matcher, rng, max_tokens):
+    """Tokens drawn under the mask up to a stop token, which is left out. None if there was none in time.
+
+    Punctuation is favoured, or a walk would hardly ever leave a string.
+    """
+    vocabulary, tokens = matcher.vocabulary, []
+    for _ in range(max_tokens + 1):
+        choices = allowed_ids(matcher)
+        assert len(choices), f"empty mask after {vocabulary.decode(tokens)!r}"
+        if matcher.is_complete and rng.random() < 0.5:
+            return tokens
+        if rng.random() < 0.35:
+            closing = choices[_closers(vocabulary)[choices]]
+            choices = closing if len(closing) else choices
+        token = int(choices[rng.randrange(len(choices))])
+        if token in vocabulary.stop_tokens and matcher.is_complete:
+            return tokens
+        assert matcher.accept(token), (
+            f"{token} is in the mask after {vocabulary.decode(tokens)!r}, yet refused"
+        )
+        tokens.append(token)
+    return None
+
+
+@cache
+def _closers(vocabulary):
+    texts = map(vocabulary.token_bytes, range(vocabulary.size))
+    return np.array([any(byte in b'"]},)' for byte in text) for text in texts])
