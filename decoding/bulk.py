@@ -188,7 +188,7 @@ def _locked(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 raise JobError(
                     f"another run is writing {file.name}: wait for it, or use another file"
                 ) from None
-        yield file  # type: ignore[misc]
+        yield file
 
 
 def _recover(file: BinaryIO, keys: list[str]) -> dict[int, bool]:

@@ -121,10 +121,12 @@ class _Writer:
 
 def _remarks(schema: dict[str, Any], ending: str) -> str:
     """The limits whose keywords have this ending."""
-    limits = [(form, schema.get(name)) for name, form in _LIMITS.items() if name.endswith(ending)]
     remarks = [
-        form.format(limit) for form, limit in limits if type(limit) in (int, float) and abs(limit) < 1e6
-    ]  # type: ignore[arg-type]
+        form.format(limit)
+        for name, form in _LIMITS.items()
+        if name.endswith(ending) and isinstance(limit := schema.get(name), int | float)
+        if not isinstance(limit, bool) and abs(limit) < 1e6  # a far bound tells the model nothing
+    ]
     return f" ({', '.join(remarks)})" if remarks else ""
 
 

@@ -270,12 +270,13 @@ def _warn(message: str) -> None:
 @contextmanager
 def _reported(*others: type[Exception]) -> Iterator[None]:
     """Show the user's mistakes, and warnings, without a traceback."""
+    expected: tuple[type[Exception], ...] = (UsageError, FileError, GrammarError, *others)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _warn(str(message))
         try:
             yield
         except (typer.Exit, BrokenPipeError):
             raise
-        except (UsageError, FileError, GrammarError, *others) as error:
+        except expected as error:
             print(f"error: {error}", file=sys.stderr)
             raise typer.Exit(2) from None

@@ -42,7 +42,7 @@ class Place:
         """The constraints called `names`, the node's own and those around it. Any other is an error."""
         for name, _ in self.checks:
             if name not in names:
-                raise self.unloadable(f"the constraint {name} cannot be enforced on a {core['type']}")
+                raise self.refusal(f"the constraint {name} cannot be enforced on a {core['type']}")
         return [(name, core[name]) for name in names if core.get(name) is not None] + list(self.checks)
 
     def is_strict(self, core: Core) -> bool:

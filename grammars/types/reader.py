@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
-import enum
-import inspect
-import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, SkipJsonSchema, WithJsonSchema
-from pydantic_core import SchemaValidator, to_jsonable_python
 
 from ..limits import DEFAULT_LIMITS
 from . import numbers, strings, temporal
+from .annotations import annotated, described, is_skipped, notes
+from .constants import constants
 from .objects import Slot, lookup_paths, named_fields
 from .place import Core, Place, Schema, UnloadableError, any_of, counts
 
@@ -65,12 +62,12 @@ class Reader:
         if place.depth > DEFAULT_LIMITS.max_depth:
             raise DEFAULT_LIMITS.exceeded("max_depth", "the type's nesting")
         declared = next(
-            (note.json_schema for note in _notes(core, WithJsonSchema) if note.mode != "serialization"), None
+            (note.json_schema for note in notes(core, WithJsonSchema) if note.mode != "serialization"), None
         )
         if declared and core["type"] in ("any", "function-before", "function-plain", "function-wrap"):
-            return _annotated(dict(declared), core)  # only the user knows what their validator takes
+            return annotated(dict(declared), core)  # only the user knows what their validator takes
         schema = self._node(core, place)
-        return _annotated({"allOf": [schema, declared]} if declared else schema, core)
+        return annotated({"allOf": [schema, declared]} if declared else schema, core)
 
     def _node(self, core: Core, place: Place) -> Schema:
         kind = core["type"]
@@ -81,13 +78,14 @@ class Reader:
             case "any":
                 return self._any(core, place)
             case "none":
-                return _constants(core, [None], place)
+                return constants(core, [None], place)
             case "bool":
-                return _constants(core, [True, False], place) if place.is_key else {"type": "boolean"}
+                is_plain = not place.is_key and not place.checks
+                return {"type": "boolean"} if is_plain else constants(core, [True, False], place)
             case "literal":
-                return _constants(core, core["expected"], place)
+                return constants(core, core["expected"], place)
             case "enum":
-                return _described(_constants(core, core["members"], place), core["cls"])
+                return described(constants(core, core["members"], place), core["cls"])
             case "nullable":
                 return self._union([core["schema"], {"type": "none"}], place)
             case "union":
@@ -115,7 +113,7 @@ class Reader:
                 return self._reference(core["schema_ref"], place)
             case "model" if core.get("root_model"):
                 root = self.read(core["schema"], replace(place, config=core.get("config", {})))
-                return _described(root, core["cls"])
+                return described(root, core["cls"])
             case "json":
                 raise place.refusal(
                     "JSON inside a string cannot be enforced", "use the inner type without Json"
@@ -144,10 +142,10 @@ class Reader:
                 return self._mapping(core, place)
             case "model" | "dataclass":
                 inner = self.read(core["schema"], replace(place, config=core.get("config", place.config)))
-                return _described(inner, core["cls"])
+                return described(inner, core["cls"])
             case "typed-dict":
                 inner = self._object(core, replace(place, config=core.get("config", place.config)))
-                return _described(inner, core.get("cls"))
+                return described(inner, core.get("cls"))
             case "model-fields" | "dataclass-args":
                 return self._object(core, place)
             case "call":
@@ -210,7 +208,7 @@ class Reader:
         if "schema" in core:
             return self.read(core["schema"], place)
         if core.get("metadata", {}).get("pydantic_js_functions"):  # a class with __get_pydantic_json_schema__
-            return GenerateJsonSchema().generate(core)  # type: ignore[arg-type]
+            return GenerateJsonSchema().generate(core)
         return self._any({"type": "any"}, replace(place, checks=()))
 
     def _named(self, name: str, place: Place) -> Schema:
@@ -250,10 +248,10 @@ class Reader:
         tags = [self._tags(arm) for arm in arms]
         uses = Counter(key for own_tags in tags for key in own_tags)
         for arm, own_tags in zip(arms, tags, strict=True):
-            if any(_notes(arm, SkipJsonSchema)):
+            if any(notes(arm, SkipJsonSchema)):
                 continue
             try:
-                branch = self.read(arm, replace(place, checks=()) if arm["type"] == "none" else place)
+                branch = self.read(arm, place)
             except UnloadableError as error:
                 errors.append(error)
                 continue
@@ -263,6 +261,8 @@ class Reader:
                 branches.append(branch)
         if errors and branches in ([], [{"type": "null"}]):
             raise errors[0]
+        if {"type": "boolean"} in branches and len(branches) > 1:
+            place.require_repeatable("booleans and numbers")
         if not branches:
             raise place.unloadable("no member of the union is left to write")
         return any_of(branches)
@@ -351,10 +351,10 @@ class Reader:
             paths = lookup_paths(name, entry, place.config)
             reserved += [name, *(path[0] for path in paths)]
             required = entry.get("required", core.get("total", True)) and not _has_default(entry["schema"])
-            if entry.get("init") is False or (not required and _is_skipped(entry)):
+            if entry.get("init") is False or (not required and is_skipped(entry)):
                 continue
             try:
-                schema = _annotated(self.read(entry["schema"], place.child(f".{name}")), entry)
+                schema = annotated(self.read(entry["schema"], place.child(f".{name}")), entry)
             except UnloadableError:
                 if required:
                     raise
@@ -371,46 +371,6 @@ class Reader:
                 keys = self.read(core["extras_keys_schema"], place.child(" (a key)", is_key=True))
                 schema["propertyNames"] = {"anyOf": [{"enum": list(schema["properties"])}, keys]}
         return schema
-
-
-def _constants(core: Core, members: Iterable[Any], place: Place) -> Schema:
-    """The members that load from their own JSON, found by trying: the rules vary with the version."""
-    place.constraints(core)
-    bare = {name: value for name, value in core.items() if name not in ("ref", "metadata", "serialization")}
-    validator = SchemaValidator(
-        {"type": "dict", "keys_schema": bare} if place.is_key else bare, dict(place.config)
-    )  # type: ignore[arg-type]
-    values = []
-    for member in members:
-        value = member.value if isinstance(member, enum.Enum) else member
-        try:
-            text = json.dumps(value, allow_nan=False)
-            if place.is_key and not isinstance(value, str):
-                value, text = text, json.dumps(text)
-            validator.validate_json(f"{{{text}: 0}}" if place.is_key else text)
-        except (TypeError, ValueError):
-            continue
-        values.append(json.loads(text))
-    if not values:
-        raise place.unloadable(
-            "Pydantic loads none of these values from JSON" + " keys" * place.is_key,
-            "use strings, or an Enum that derives from str or int",
-        )
-    return {"type": "null"} if values == [None] else {"enum": values}
-
-
-def _notes(core: Core, kind: Any) -> list[Any]:
-    """The `Annotated` markers of one class on a node."""
-    functions = core.get("metadata", {}).get("pydantic_js_annotation_functions", ())
-    return [
-        function.__self__ for function in functions if isinstance(getattr(function, "__self__", None), kind)
-    ]
-
-
-def _is_skipped(core: Core) -> bool:
-    return bool(_notes(core, SkipJsonSchema)) or (
-        "schema" in core and "cls" not in core and _is_skipped(core["schema"])
-    )
 
 
 def _has_default(core: Core) -> bool:
@@ -436,22 +396,3 @@ def _is_discrete(schema: Schema) -> bool:
     if "anyOf" in schema:
         return all(map(_is_discrete, schema["anyOf"]))
     return "enum" in schema or schema.get("type") in ("string", "integer", "boolean", "null")
-
-
-def _annotated(schema: Schema, core: Core) -> Schema:
-    """With a field's description, and whatever its `json_schema_extra` adds."""
-    metadata = core.get("metadata", {})
-    if isinstance(extra := metadata.get("pydantic_js_extra"), dict):
-        extra = to_jsonable_python(extra, serialize_unknown=True)
-        clashes = any(name in schema for name in extra.keys() - {"title", "description"})
-        schema = {"allOf": [schema, extra]} if clashes else schema | extra
-    description = metadata.get("pydantic_js_updates", {}).get("description")
-    return schema | {"description": description} if description else schema
-
-
-def _described(schema: Schema, cls: type | None) -> Schema:
-    doc = vars(cls).get("__doc__") if cls else None
-    is_generated = cls and dataclasses.is_dataclass(cls) and (doc or "").startswith(f"{cls.__name__}(")
-    if not doc or is_generated or doc == "An enumeration.":
-        return schema
-    return {"description": inspect.cleandoc(doc)} | schema

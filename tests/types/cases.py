@@ -228,6 +228,7 @@ CASES = {
     "dataclass": (Box, ['{"width": 1.5}'], ['{"width": 1, "area": 2}']),
     "after-validator": (where(CHECKED, gt=3, le=5), ["4"], ["3", "6"]),
     "after-validator-pattern": (Annotated[str, p.AfterValidator(str), Field(pattern="^a", max_length=2)], ['"ab"'], ['"b"', '"abc"']),
+    "checked-constants": (Annotated[Level | None, p.AfterValidator(lambda v: v), Field(ge=2)], ["2"], ["1", "null"]),
     "union-bound": (where(int | float, gt=3), ["3.5"], ["3"]),
     "declared-input": (Annotated[list[str], p.BeforeValidator(str.split, json_schema_input_type=str)], ['"a b"'], ["[]"]),
     "declared-schema": (Annotated[int, p.WithJsonSchema({"minimum": 3})], ["3"], ["2"]),

@@ -1,0 +1,45 @@
+"""What a type says of itself beyond its validator: descriptions, and schemas that the user wrote."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from typing import Any
+
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import to_jsonable_python
+
+from .place import Core, Schema
+
+
+def notes(core: Core, kind: Any) -> list[Any]:
+    """The `Annotated` markers of one class on a node."""
+    functions = core.get("metadata", {}).get("pydantic_js_annotation_functions", ())
+    return [
+        function.__self__ for function in functions if isinstance(getattr(function, "__self__", None), kind)
+    ]
+
+
+def is_skipped(core: Core) -> bool:
+    return bool(notes(core, SkipJsonSchema)) or (
+        "schema" in core and "cls" not in core and is_skipped(core["schema"])
+    )
+
+
+def annotated(schema: Schema, core: Core) -> Schema:
+    """With a field's description, and whatever its `json_schema_extra` adds."""
+    metadata = core.get("metadata", {})
+    if isinstance(extra := metadata.get("pydantic_js_extra"), dict):
+        extra = to_jsonable_python(extra, serialize_unknown=True)
+        clashes = any(name in schema for name in extra.keys() - {"title", "description"})
+        schema = {"allOf": [schema, extra]} if clashes else schema | extra
+    description = metadata.get("pydantic_js_updates", {}).get("description")
+    return schema | {"description": description} if description else schema
+
+
+def described(schema: Schema, cls: type | None) -> Schema:
+    doc = vars(cls).get("__doc__") if cls else None
+    is_generated = cls and dataclasses.is_dataclass(cls) and (doc or "").startswith(f"{cls.__name__}(")
+    if not doc or is_generated or doc == "An enumeration.":
+        return schema
+    return {"description": inspect.cleandoc(doc)} | schema

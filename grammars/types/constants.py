@@ -1,0 +1,50 @@
+"""Enums and literals. Which members load from JSON varies with Pydantic's version, so each is tried."""
+
+from __future__ import annotations
+
+import enum
+import json
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pydantic_core import SchemaValidator
+
+from .place import Core, Place, Schema
+
+_CHECKS: dict[str, Callable[[Any, Any], bool]] = {
+    "gt": operator.gt,
+    "ge": operator.ge,
+    "lt": operator.lt,
+    "le": operator.le,
+    "multiple_of": lambda value, step: value % step == 0,
+    "min_length": lambda value, length: len(value) >= length,
+    "max_length": lambda value, length: len(value) <= length,
+}
+
+
+def constants(core: Core, members: Iterable[Any], place: Place) -> Schema:
+    checks = place.constraints(core, *_CHECKS)
+    bare: Any = {
+        name: value for name, value in core.items() if name not in ("ref", "metadata", "serialization")
+    }
+    config: Any = place.config
+    validator = SchemaValidator({"type": "dict", "keys_schema": bare} if place.is_key else bare, config)
+    values = []
+    for member in members:
+        value = member.value if isinstance(member, enum.Enum) else member
+        try:
+            text = json.dumps(value, allow_nan=False)
+            if place.is_key and not isinstance(value, str):
+                text = json.dumps(text)
+            validator.validate_json(f"{{{text}: 0}}" if place.is_key else text)
+            if all(_CHECKS[name](member, limit) for name, limit in checks):
+                values.append(json.loads(text))
+        except (TypeError, ValueError):
+            continue
+    if not values:
+        raise place.unloadable(
+            "Pydantic loads none of these values from JSON" + " keys" * place.is_key,
+            "use strings, or an Enum that derives from str or int",
+        )
+    return {"type": "null"} if values == [None] else {"enum": values}
