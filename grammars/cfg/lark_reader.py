@@ -123,7 +123,7 @@ def _parse(source: Source, budget: Budget) -> Tree:
             if "::=" in text
             else "put literal text in double quotes"
         )
-        raise source.error(error.pos_in_stream, f"unexpected {error.char!r}", fix) from None
+        raise source.error(error.pos_in_stream or 0, f"unexpected {error.char!r}", fix) from None
     except UnexpectedToken as error:
         cause, fix = _misplaced(error.token, error.accepts or error.expected)
         if "::=" in text:

@@ -79,12 +79,12 @@ class Terminals:
                 raise definition.source.error(definition.offset, cause, "make it a rule, in lower case")
             return piece
         self._pieces[definition] = None
+        pieces: list[Piece] = []
         if definition in self._parts:
-            pieces = [self.part(self._parts[definition])]
+            pieces.append(self.part(self._parts[definition]))
         elif not definition.bodies:
             raise unfilled(definition)
         else:
-            pieces = []
             for tree, module in definition.bodies:
                 pieces.append((yield self.piece(tree, module)))
         piece = self._pieces[definition] = self._choice(pieces, definition.source, definition.offset)

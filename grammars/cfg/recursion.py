@@ -57,17 +57,19 @@ def _endless(root: Node, stuck: set[Node]) -> GrammarError:
     """Follow what cannot end down to its cause: a rule that needs itself, or one with no text at all."""
     node: Node | None = root
     rule: Rule = root.value
-    seen = set()
-    while node is not None:
+    seen: set[Rule] = set()
+    while node is not None and not (node.kind is Kind.REF and node.value in seen):
         if node.kind is Kind.REF:
             rule = node.value
-            if rule in seen:
-                cause = f"the grammar is unsatisfiable: rule '{shorten(rule.name)}' cannot end"
-                return rule.source.error(rule.offset, cause, "give it an alternative that does not recurse")
             seen.add(rule)
         node = next((child for child in successors(node) if child in stuck), None)
-    cause = f"the grammar is unsatisfiable: rule '{shorten(rule.name)}' matches no text"
-    return rule.source.error(rule.offset, cause, "look for an empty character class or regex in it")
+    if node is None:
+        fault, fix = "matches no text", "look for an empty character class or regex in it"
+    else:
+        rule, fault, fix = node.value, "cannot end", "give it an alternative that does not recurse"
+    return rule.source.error(
+        rule.offset, f"the grammar is unsatisfiable: '{shorten(rule.name)}' {fault}", fix
+    )
 
 
 def _components(root: Node) -> Iterator[list[Node]]:
