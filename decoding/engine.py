@@ -148,10 +148,10 @@ class Engine:
                 self._retire(sequence)
 
     def _still_counts(self, draw: Draw) -> bool:
-        """Whether the tokens that the logits were computed after have turned out to be the sequence's."""
+        """Whether the logits are still wanted, and came after the tokens that the sequence has now."""
         sequence, position, draft = draw
         if not draft:
-            return position <= len(sequence.tokens)
+            return position == sequence.next_logit + 1
         if tuple(sequence.tokens[position - len(draft) : position]) != draft:
             return False
         sequence.num_computed = position
@@ -205,9 +205,10 @@ class Engine:
         if masks is not None:
             self.masker.wait(masks)
         self._commit()
-        if len(rows) == 1:
-            self.abort(rows[0].sequence, error)
-        self.scheduler.restart(max(1, len(rows) // 2))
+        for row in rows:
+            if len(rows) == 1 or row.sequence.error is not None:
+                self.abort(row.sequence, row.sequence.error or error)
+        self.scheduler.restart(len(rows) // 2 or None)
 
 
 def _draws(rows: list[Row]) -> list[Draw]:

@@ -95,12 +95,12 @@ class Scheduler:
         self.waiting.appendleft(sequence)
         self._recorder.preemptions += 1
 
-    def restart(self, sequence_limit: int) -> None:
-        """Forget the cache's contents, and run fewer sequences at a time until some have finished."""
+    def restart(self, sequence_limit: int | None) -> None:
+        """Forget the cache's contents. A limit on running sequences eases with each one that finishes."""
         while self.running:
             self.preempt(self.running[-1])
         self.pages = PagePool(self.pages.num_pages)
-        self._sequence_limit = sequence_limit
+        self._sequence_limit = sequence_limit or self._max_sequences
 
     def _plan(self, sequence: Sequence, budget: int) -> Row | None:
         start, known = sequence.num_computed, len(sequence.tokens)

@@ -116,9 +116,11 @@ class Sequence:
 
     def _add(self, token: int) -> None:
         if token in self.vocabulary.stop_tokens:
-            self.tokens.append(token)
-            self.ending = "stop"
-            return
+            self.catch_up()
+            if self.matcher is None or self.matcher.is_complete:  # otherwise the grammar itself names it
+                self.tokens.append(token)
+                self.ending = "stop"
+                return
         self.unaccepted = token
         if self._closing is not None and self._steers():
             return
