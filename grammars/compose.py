@@ -44,7 +44,7 @@ def _operand(operand: Grammar | str) -> Grammar:
         return literal(operand)
     if not isinstance(operand, Grammar):
         raise TypeError(
-            f"only grammars and strings compose, not {operand!r:.80}: wrap a type or schema in ma.json_schema()"
+            f"only grammars and strings compose, not {operand!r:.80}: wrap a type in ma.json_schema()"
         )
     return operand
 

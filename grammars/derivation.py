@@ -9,14 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, TypeAlias
 
-from . import ir
-from .compiler import CompiledGrammar, compile_program
+from .explain import byte_matcher
 from .grammar import Grammar
-from .program import flatten
-from .vocabulary import Vocabulary
+from .matcher import Matcher
 
 UNFINISHED = -1
 """In place of an end: the text stops while the part could still go on."""
@@ -87,7 +84,7 @@ class _Search:
         self._partial = partial
         self._cells: list[Any] = [None]  # linked lists of (part, stage, rest); 0 is the empty one
         self._ids: dict[tuple[int, int, int], int] = {}
-        self._compiled: dict[int, CompiledGrammar] = {}
+        self._matchers: dict[int, Matcher] = {}
 
     def push(self, part: Grammar, stage: int, rest: int) -> int:
         cell = self._ids.setdefault((id(part), stage, rest), len(self._cells))
@@ -116,9 +113,10 @@ class _Search:
                 yield rest, end, trail
 
     def _scan(self, part: Grammar, start: int) -> list[int]:
-        if id(part) not in self._compiled:
-            self._compiled[id(part)] = compile_part(part._root)
-        matcher = self._compiled[id(part)].matcher()
+        if id(part) not in self._matchers:
+            self._matchers[id(part)] = byte_matcher(part)
+        matcher = self._matchers[id(part)]
+        matcher.reset()
         accept, is_complete, text = matcher.accept, matcher._cursor.is_complete, self._text
         ends = [start] if is_complete() else []
         for offset in range(start, len(text)):
@@ -129,16 +127,6 @@ class _Search:
         else:
             ends.append(UNFINISHED)
         return ends[::-1]
-
-
-@cache
-def _byte_vocabulary() -> Vocabulary:
-    return Vocabulary([bytes([byte]) for byte in range(256)], stop_tokens=[256])
-
-
-def compile_part(root: ir.Expr) -> CompiledGrammar:
-    """`root` over single bytes, with special tokens as their names."""
-    return compile_program(flatten(root, None), _byte_vocabulary())
 
 
 def _tree(trail: _Trail, text: str) -> Derivation:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby
-from os.path import commonprefix
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import ir, rx
@@ -101,7 +100,8 @@ def free_text(
             groups.setdefault((alone, head if alone else head[:1]), []).append((head, arm))
         ways = []
         for (alone, _), group in groups.items():
-            shared = commonprefix([head for head, _ in group])
+            heads = [head for head, _ in group]
+            shared = heads[0][: _num_shared(min(heads), max(heads))]
             regex = rx.concat(text, rx.Text(shared)) if shared else text
             if alone:
                 first = rx.Shortest(rx.concat(rx.ANYTHING, rx.words(avoid)))
@@ -147,7 +147,8 @@ def _spelled(atoms: list[int]) -> ir.Expr:
     if max(atoms, default=_TOKEN) < _TOKEN:
         return ir.Words((bytes(atoms),))
     parts: list[ir.Expr] = []
-    for is_token, run in groupby(atoms, _TOKEN.__le__):
+    for is_token, group in groupby(atoms, _TOKEN.__le__):
+        run = list(group)
         parts += [ir.Tokens((atom - _TOKEN,)) for atom in run] if is_token else [ir.Words((bytes(run),))]
     return ir.sequence(*parts)
 
@@ -156,10 +157,17 @@ def _factored(arms: list[tuple[list[int], ir.Expr]], levels: int = 6) -> ir.Expr
     """A choice with common beginnings written once, so that few arms are alive at a time."""
     if len(arms) < 2 or not levels:
         return ir.choice(*[ir.sequence(_spelled(atoms), following) for atoms, following in arms])
-    shared = list(commonprefix([atoms for atoms, _ in arms]))  # type: ignore[arg-type, type-var]
+    spellings = [atoms for atoms, _ in arms]
+    shared = spellings[0][: _num_shared(min(spellings), max(spellings))]
     branches: dict[tuple[int, ...], list[tuple[list[int], ir.Expr]]] = {}
     for atoms, following in arms:
         rest = atoms[len(shared) :]
         branches.setdefault(tuple(rest[:1]), []).append((rest, following))
     ways = [_factored(branch, levels - 1 if first else 0) for first, branch in branches.items()]
     return ir.sequence(_spelled(shared), ir.choice(*ways))
+
+
+def _num_shared(first: Sequence[object], last: Sequence[object]) -> int:
+    """How far two sequences begin alike. What sorts between them begins so too."""
+    pairs = enumerate(zip(first, last, strict=False))
+    return next((index for index, (one, other) in pairs if one != other), min(len(first), len(last)))

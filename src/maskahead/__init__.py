@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from .grammars.regex import choice as choice
     from .grammars.regex import fsm as fsm
     from .grammars.regex import regex as regex
+    from .grammars.tags import Reply as Reply
+    from .grammars.tags import ToolCall as ToolCall
+    from .grammars.tags import structural_tag as structural_tag
+    from .grammars.tags import tools as tools
     from .grammars.text import literal as literal
     from .grammars.text import text as text
     from .grammars.text import token as token
@@ -46,8 +50,10 @@ _HOMES = {
     "MaskPool": "overlap.pool",
     "Matcher": "grammars",
     "MatcherError": "grammars",
+    "Reply": "grammars.tags",
     "Result": "decoding.results",
     "SchemaWarning": "grammars",
+    "ToolCall": "grammars.tags",
     "Vocabulary": "grammars",
     "as_finished": "decoding.bulk",
     "choice": "grammars.regex",
@@ -58,11 +64,13 @@ _HOMES = {
     "lark": "grammars.cfg",
     "literal": "grammars.text",
     "read_job": "decoding.bulk",
+    "regex": "grammars.regex",
     "run_job": "decoding.bulk",
+    "structural_tag": "grammars.tags",
     "structured": "decoding.structured",
     "text": "grammars.text",
     "token": "grammars.text",
-    "regex": "grammars.regex",
+    "tools": "grammars.tags",
 }
 
 __all__ = sorted(_HOMES)

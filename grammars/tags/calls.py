@@ -1,0 +1,213 @@
+"""`tools()`: a turn in which the model may call functions, and the calls read back out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+from ..derivation import Derivation, derive
+from ..errors import GrammarError
+from ..grammar import Grammar
+from ..limits import DEFAULT_LIMITS, Limits
+from .contents import Contents, SchemaPart, fill_slots
+from .definitions import Tool, read_tool
+from .families import turn_format
+from .formats import Lowering
+from .front import TagGrammar
+from .parts import FreeText
+from .spec import Spec
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
+    """Of the types in the function's signature; plain JSON values for a tool given as a definition."""
+    function: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
+
+    def run(self) -> Any:
+        """Call the Python function. Nothing else ever does."""
+        if self.function is None:
+            raise TypeError(f"{self.name} was given as a definition, so there is no function to run")
+        return self.function(**self.arguments)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    calls: list[ToolCall]
+    content: str = ""
+    """The free text around the calls, without the reasoning."""
+    response: Any = None
+    """The value of `response=`, where the model answered instead of calling."""
+
+
+def tools(
+    tools: Iterable[Any],
+    *,
+    tool_choice: str | dict[str, Any] | Callable[..., Any] = "auto",
+    parallel: bool = True,
+    response: Any = None,
+    model: str = "qwen_3",
+    reasoning: bool | Literal["auto"] = False,
+    strict: bool = True,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Grammar:
+    """A turn that calls `tools` (functions, classes or OpenAI-style definitions). Its value is a `Reply`.
+
+    `tool_choice` is "auto", "required", "none", or the one tool to call. `response` is a type or schema for
+    an answer that calls none. `model` is a family of `xgrammar.get_model_structural_tag`; the default is the
+    common `<tool_call>` form. `reasoning=True` is for a prompt that has opened the model's thinking;
+    "auto" lets the model open it.
+    """
+    if isinstance(tools, str | bytes | dict) or not isinstance(tools, Iterable):
+        raise TypeError(f"tools() takes a list of tools, not a {type(tools).__name__}: write tools([...])")
+    if not isinstance(parallel, bool) or reasoning not in (True, False, "auto") or not isinstance(model, str):
+        raise TypeError("parallel is True or False, reasoning is True, False or 'auto', and model is a string")
+    given = list(tools)
+    if len(given) > limits.max_choices:
+        raise limits.exceeded("max_choices", "the number of tools")
+    known: dict[str, Tool] = {}
+    for index, entry in enumerate(given):
+        tool = read_tool(entry, f"/{index}")
+        if known.setdefault(tool.name, tool) is not tool:
+            raise GrammarError(f"two tools are called {tool.name!r}", fix="rename one", pointer=f"/{index}")
+    choice, offered = _read_choice(tool_choice, known)
+    if response is not None and choice in ("required", "named"):
+        raise GrammarError("a tool must be called, so there can be no response", fix="use tool_choice='auto'")
+    recipe = partial(
+        _tools,
+        given,
+        **{"tool_choice": tool_choice, "parallel": parallel, "response": response, "model": model},
+        **{"reasoning": reasoning, "strict": strict, "limits": limits},
+    )
+    mode = "auto" if reasoning == "auto" else "enabled" if reasoning else "disabled"
+    fields = turn_format(model, [tool.name for tool in offered], choice, parallel, mode, response is not None)
+    places = {name: index for index, name in enumerate(known)}
+    slots = [(tool.parameters, f"/{places[tool.name]}/parameters") for tool in offered]
+    return ToolsGrammar(fields, Contents(strict, limits, [*slots, (response, "/response")]), offered, model, recipe)
+
+
+_tools = tools  # under a name that its own argument does not hide
+
+
+def _read_choice(choice: Any, known: dict[str, Tool]) -> tuple[str, list[Tool]]:
+    """The mode, and the tools that it leaves."""
+    names = list(known)
+    if hasattr(choice, "model_dump") and not callable(choice):
+        choice = choice.model_dump()
+    subset = choice.get("allowed_tools", choice) if isinstance(choice, dict) else None
+    if choice is None or choice in ("auto", "required", "none"):
+        mode = choice or "auto"
+    elif isinstance(subset, dict) and isinstance(subset.get("tools"), list):
+        mode, names = subset.get("mode", "auto"), list(map(_name_of, subset["tools"]))
+    else:
+        by_function = [tool.name for tool in known.values() if tool.function == choice]
+        mode, names = "named", by_function or [_name_of(choice)]
+    for name in names:
+        if not isinstance(name, str) or name not in known or mode not in ("auto", "required", "none", "named"):
+            raise GrammarError(
+                f"tool_choice names no tool: {choice!r:.100}",
+                fix=f"use 'auto', 'required', 'none' or one of {', '.join(list(known)[:20])}",
+            )
+    if mode == "required" and not names:
+        raise GrammarError("unsatisfiable: a call is required, and there are no tools", fix="give at least one")
+    return (mode, [known[name] for name in dict.fromkeys(names)]) if names and mode != "none" else ("none", [])
+
+
+def _name_of(reference: Any) -> Any:
+    inner = reference.get("function", reference) if isinstance(reference, dict) else reference
+    return inner.get("name") if isinstance(inner, dict) else inner
+
+
+class ToolsGrammar(TagGrammar):
+    def __init__(
+        self, fields: Any, contents: Contents, offered: Sequence[Tool], model: str, recipe: Callable[[], Grammar]
+    ) -> None:
+        lowering = Lowering(contents, contents.limits)
+        self._turn = lowering.lower(Spec(fields, "", contents.limits))
+        super().__init__(self._turn._root, recipe)
+        self.relaxed = tuple(dict.fromkeys(lowering.relaxed))
+        self._fields = fields
+        self._contents = contents
+        self._offered = offered
+        self._model = model
+
+    def _xgrammar_format(self) -> Any:
+        return fill_slots(self._fields, self._contents)
+
+    @property
+    def definitions(self) -> list[dict[str, Any]]:
+        """The tools in OpenAI's form, for `tokenizer.apply_chat_template(tools=...)`."""
+        return [
+            {
+                "type": "function",
+                "function": {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "parameters": self._contents.filled[index].schema,
+                },
+            }
+            for index, tool in enumerate(self._offered)
+        ]
+
+    def parse(self, text: str) -> Reply:
+        node = derive(self._turn, text)
+        if node is None:
+            raise ValueError(f"not a text of this grammar: {self.mismatch(text)}")
+        return self._reply(node)
+
+    def _parse_partial(self, text: str) -> Reply | None:
+        node = derive(self._turn, text, partial=True)
+        return None if node is None else self._reply(node)
+
+    def _reasoning(self, text: str) -> str | None:
+        node = derive(self._turn, text) or derive(self._turn, text, partial=True)
+        leaves = [] if node is None else node.leaves()
+        thoughts = [leaf.text for leaf in leaves if isinstance(leaf.grammar, FreeText) and leaf.grammar.thinking]
+        return "".join(thoughts) if thoughts else None
+
+    def _reply(self, node: Derivation) -> Reply:
+        calls, content, response = [], [], None
+        for leaf in node.leaves():
+            part = leaf.grammar
+            if isinstance(part, FreeText) and not part.thinking:
+                content.append(leaf.text)
+            elif isinstance(part, SchemaPart) and part.slot == len(self._offered):
+                response = part.parse(leaf.text) if leaf.finished else part._parse_partial(leaf.text)
+            elif isinstance(part, SchemaPart) and part.slot is not None and leaf.finished:
+                calls.append(_call(self._offered[part.slot], part.parse(leaf.text)))
+        return Reply(calls, "".join(content).strip(), response)
+
+    def _describe(self) -> str | None:
+        from ..describe import describe_schema
+
+        lines = ["You can call these tools:"] if self._offered else []
+        for index, tool in enumerate(self._offered):
+            shape = describe_schema(self._contents.filled[index].schema).partition("\n")[2]
+            summary = " ".join(tool.description.partition("\n\n")[0].split())
+            lines.append(f"{tool.name}: {summary}".removesuffix(": ") + f"\n{shape}")
+        if self._offered:
+            lines.append(f"Write a call like this:\n{_example_call(self._model)}")
+        if answer := self._contents.filled.get(len(self._offered)):
+            lines.append(("To answer without a tool: " if self._offered else "") + (answer._describe() or ""))
+        return "\n\n".join(lines) or None
+
+
+def _call(tool: Tool, value: Any) -> ToolCall:
+    if isinstance(value, dict):
+        return ToolCall(tool.name, value, tool.function)
+    # A class's instance is made already, and its fields' names need not be its constructor's.
+    names = getattr(type(value), "model_fields", None) or getattr(value, "__dataclass_fields__", ())
+    return ToolCall(tool.name, {name: getattr(value, name) for name in names}, partial(_the_instance, value))
+
+
+def _the_instance(instance: Any, /, **arguments: Any) -> Any:
+    return instance
+
+
+def _example_call(model: str) -> str:
+    parameters = {"properties": {"parameter": {"const": "value"}}, "required": ["parameter"]}
+    example = tools([{"name": "tool_name", "parameters": parameters}], tool_choice="tool_name", model=model)
+    return example.sample().strip()
