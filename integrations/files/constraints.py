@@ -35,8 +35,9 @@ def parse_json_schema(text: str, path: str) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members: dict[str, Any] = {}
         for key, value in pairs:
-            if members.setdefault(key, value) != value:
+            if key in members and members[key] != value:
                 raise FileError(path, f"the key {key!r} comes twice in one object, with different values")
+            members[key] = value
         return members
 
     try:
@@ -100,7 +101,8 @@ def _parse_yaml(text: str, path: str) -> Any:
         documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        raise FileError(path, f"not YAML: {error.problem}", mark.line + 1 if mark else None) from None
+        hint = "; the file has no-break spaces, which YAML reads as letters" if "\xa0" in text else ""
+        raise FileError(path, f"not YAML: {error.problem}{hint}", mark.line + 1 if mark else None) from None
     except (yaml.YAMLError, ValueError) as error:
         raise FileError(path, f"not YAML: {' '.join(str(error).split())}") from None
     except RecursionError:

@@ -114,6 +114,7 @@ def test_fields_ids_messages_and_encodings(write):
         (read_schema, "s.yaml", b"a:\n\tb: 1\n", "line 2"),
         (read_schema, "s.yaml", b"type: string\ntype: 'null'\n", "line 2.*twice"),
         (read_schema, "s.yaml", b"a: !!python/name:os.getcwd\n", "line 1"),
+        (read_schema, "s.yaml", "type:\xa0object\nrequired: []\n", "line 2.*no-break"),
         (read_schema, "s.yaml", b"just words\n", "a schema is an object"),
         (read_schema, "s.yaml", b"not: &a [*a, *a]\n", "max_source_bytes"),
     ],
