@@ -14,7 +14,7 @@ import time
 import warnings
 from collections.abc import Callable
 
-from maskahead import GrammarError, MatcherError
+from maskahead import GrammarError
 from maskahead.grammars import rx
 from maskahead.grammars.explain import accepts
 from maskahead.grammars.program import encode_regex
@@ -88,7 +88,7 @@ def main(seconds: float, seed: int) -> int:
         signal.alarm(10)  # `re` can backtrack for hours
         try:
             check(pattern, rng)
-        except (TimeoutError, MatcherError) as error:
+        except (TimeoutError, GrammarError) as error:  # matching may meet the limit on states
             num_abandoned += 1
             print(f"abandoned {pattern!a}: {error!a}")
         except Exception as error:

@@ -31,7 +31,9 @@ def regex(pattern: str | re.Pattern[str], flags: int = 0, *, limits: Limits = DE
     if not isinstance(pattern, str):
         raise TypeError(f"regex() takes a str, or a pattern compiled from one, not {type(pattern).__name__}")
     language = parse_python(pattern, flags, limits)
-    _require_text(language, "the regex", "look for an empty class, or anchors and lookarounds that clash")
+    _require_text(
+        language, "the regex", "look for an empty class, or anchors and lookarounds that clash", limits
+    )
     match language:
         case rx.Repeat(rx.Chars() as chars, low, high) if (high or low) > 1:
             # As a length, the count stays out of the automaton, and all counts share their masks.
@@ -125,7 +127,7 @@ def fsm(automaton: FSM, *, limits: Limits = DEFAULT_LIMITS) -> Grammar:
             raise limits.exceeded("max_work", "the number of the automaton's transitions")
     finals = frozenset(numbers[state] for state in automaton.finals if state in numbers)
     language = rx.Automaton(tuple(moves), finals)
-    _require_text(language, "the automaton", "give it a final state that the initial one leads to")
+    _require_text(language, "the automaton", "give it a final state that the initial one leads to", limits)
     return _automaton(language)
 
 
@@ -134,10 +136,18 @@ def _automaton(language: rx.Automaton) -> Grammar:
     return Grammar(ir.Terminal(language), partial(_automaton, language))
 
 
-def _require_text(language: rx.Regex, what: str, fix: str) -> None:
+def _require_text(language: rx.Regex, what: str, fix: str, limits: Limits) -> None:
     from ..explain import is_empty
 
-    if is_empty(language):
+    try:
+        empty = is_empty(language)
+    except GrammarError:
+        if limits.max_states > DEFAULT_LIMITS.max_states:
+            return  # this search has the default limit, so the question is left to the caller's vocabulary
+        error = DEFAULT_LIMITS.exceeded("max_states", f"the search for a text that matches {what}")
+        error.fix = f"{error.fix}, both here and to the Vocabulary"
+        raise error from None
+    if empty:
         raise GrammarError(f"unsatisfiable: no text matches {what}", fix=fix)
 
 

@@ -168,6 +168,7 @@ class _Parser(AtomReader):
             self.spend(len(text), offset)
             self.parts += [self.atom(char, offset, self.flags) for char in text]
         else:
+            self.work += len(text) // 8
             self.parts.append(rx.Text(text))
 
     def _anchor(self, text: str, offset: int) -> rx.Regex:

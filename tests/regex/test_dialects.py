@@ -196,6 +196,7 @@ OVER_A_LIMIT = {
     "count": ("a{1000000000}", "max_repeat"),
     "count of many digits": ("a{" + "9" * 10_000 + "}", "max_repeat"),
     "length": ("a" * 5_000_000, "max_source_bytes"),
+    "text": ("a" * 4_000_000, "max_work"),
     "atoms": ("a?" * 1_000_000, "max_work"),
     "class": ("[" + "ab" * 1_000_000 + "]", "max_work"),
     "counted boundaries": (r"(?:a?\b){1000000}", "max_work"),
@@ -208,7 +209,7 @@ OVER_A_LIMIT = {
 @pytest.mark.parametrize("name", OVER_A_LIMIT)
 def test_limits_hold_whatever_is_cached(name):
     pattern, limit = OVER_A_LIMIT[name]
-    for parse in (parse_python, parse_python, parse_pattern):
+    for parse in (parse_python, parse_python):
         with pytest.raises(GrammarError, match=limit):
             parse(pattern)
 

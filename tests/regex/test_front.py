@@ -10,7 +10,7 @@ import pytest
 
 import maskahead as ma
 from tests.regex.patterns import TEXTS, random_pattern
-from tests.support import random_walk, shared_cases
+from tests.support import allowed, random_walk, shared_cases
 
 
 class Colour(enum.Enum):
@@ -72,6 +72,15 @@ def test_fsm_agrees_with_its_automaton(pattern):
 def test_bad_input(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_a_raised_limit_on_states_leaves_the_search_to_the_vocabulary():
+    pattern = "(?=.{60000}$)a*"
+    with pytest.raises(ma.GrammarError, match="max_states"):
+        ma.regex(pattern)
+    limits = ma.Limits(max_states=200_000)
+    vocabulary = ma.Vocabulary([b"a", b"b"], limits=limits)
+    assert allowed(ma.compile(ma.regex(pattern, limits=limits), vocabulary).matcher()) == {0}
 
 
 def test_walks_under_the_mask_end_in_a_match(byte_vocabulary):

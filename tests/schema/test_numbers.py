@@ -13,6 +13,7 @@ import pytest
 import maskahead as ma
 from maskahead.grammars import ir
 from maskahead.grammars.explain import accepts
+from maskahead.grammars.program import encode_regex
 from maskahead.grammars.schema import numbers as n
 from tests.support import random_walk
 
@@ -91,7 +92,7 @@ def test_spellings_are_sound_and_natural(seed):
         rules = random_rules(rng)
         shape = shape_of(*rules)
         try:
-            spelling = shape and n.spell(shape)
+            spelling = shape and encode_regex(n.spell(shape))
         except ma.GrammarError:
             kinds = dict(rules)
             assert "%" in kinds and ("!%" in kinds or max(map(abs, kinds.values())) > 10**15), rules
