@@ -11,6 +11,7 @@ from .. import rx
 T = TypeVar("T")
 
 _ALL_LETTERS = (1 << 26) - 1
+_SHORT_COUNT = 8
 
 
 def postorder(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:
@@ -42,9 +43,17 @@ def letters_in(ranges: rx.Ranges) -> int:
     return bits
 
 
+def is_wide(letters: int) -> bool:
+    return letters.bit_count() >= 13
+
+
 def is_wide_loop(letters: int, high: int | None) -> bool:
     """Whether a repeat takes in words, and so a large share of any vocabulary."""
-    return (high is None or high > 8) and letters.bit_count() >= 13
+    return is_wide(letters) and (high is None or high > _SHORT_COUNT)
+
+
+def is_long_count(letters: int, low: int, high: int | None) -> bool:
+    return is_wide(letters) and max(low, high or 0) > _SHORT_COUNT
 
 
 @dataclass(frozen=True, slots=True)

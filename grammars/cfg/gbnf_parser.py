@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from .. import rx
@@ -34,6 +35,9 @@ _CHAR = re.compile(r"\\(?:x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)|[
 _ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
 _COUNTS = re.compile(r"\{\s*([0-9]+)\s*(?:(,)\s*(?:(-1|[0-9]+)\s*)?)?\}")
 _TOKEN = re.compile(r"(!?)(<\[([0-9]{1,10})\]>|<[^>\n]*>)")
+_SYMBOL = re.compile(
+    rf'(?:"(?:[^"\\\n]|\\.)*"?|\[(?:[^\]\\\n]|\\.)*\]?|<[^>\n]*>?|\{{[^}}]*\}}?|{_NAME}|::=|[|)*+?.]|#.*){_GAP}'
+)
 _KEYWORD = re.compile(r"([a-z_]+)\s*=")
 _ATTRIBUTE = re.compile(rf"([A-Za-z_]+)\s*(?:=\s*(?:{_QUOTED}|[^,\]]*))?")
 
@@ -68,6 +72,13 @@ class Parser:
         self._has_dotted_names = any("." in name for name in self._names)
 
     def parse(self, root: str) -> Rule:
+        # Counting is ten times quicker than reading, so a text that is far too long is refused at once.
+        most = self._limits.max_work
+        if len(self._text) > most and (
+            excess := next(islice(_SYMBOL.finditer(self._text), most, None), None)
+        ):
+            self._at = excess.start()
+            self._spend(most + 1)
         while self._peek():
             self._rule()
         for rule in self._rules.values():

@@ -17,7 +17,7 @@ from .lark_ignore import Ignored
 from .lark_reader import Definition, Module, Token, Tree, check_defined
 from .lark_terminals import Pattern, Piece, Terminals, first_token, repeat_counts, unfilled
 from .lifting import as_regex
-from .nodes import Builder, Kind, Node, Rule
+from .nodes import Builder, Kind, Node, Rule, is_long_run
 from .source import Source, Steps, run, shorten
 
 Argument: TypeAlias = Node | Definition
@@ -178,7 +178,10 @@ class Lowering:
             builder.budget.spend(len(self._ignored))
             regex = self._regex(node)
             gap = self._ignored.before(regex)
-            if regex is None:
+            head, *rest = node.children if node.kind is Kind.SEQUENCE else (node,)
+            if rest and head.kind in (Kind.TEXT, Kind.CHARS):
+                self._spaced[node] = builder.sequence((self._after_gap(head), *rest))
+            elif regex is None or (any(map(is_long_run, (head, *rest))) and builder.regex(gap).liftable):
                 self._spaced[node] = builder.sequence((builder.regex(gap), node))
             else:
                 self._spaced[node] = builder.prefixed(gap, regex)

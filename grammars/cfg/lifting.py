@@ -1,17 +1,26 @@
 """Cuts a grammar into terminals. The cut decides its speed, never its language.
 
-Every stretch without recursion becomes one terminal, with one exception. A terminal state that takes in words
-costs a walk over most of the vocabulary, and merging it with what follows makes a new such state. So a rule
-like `identifier` that is used in several places stays a terminal of its own, walked once for all of them.
+Every stretch without recursion becomes one terminal, unless that multiplies the wide states: those that take
+in words, each of which costs a walk over most of the vocabulary. Three things would, and so stand apart:
+
+- a wide rule used in several places, such as `string`, which would get new states for each place;
+- a long run of a wide class, `[^"]{1,900}`, whose length a terminal of its own keeps out of its states;
+- a count around something wide, `line{1,50}`, which would get new states for each count.
+
+A repeat with no seam, `([a-z]{1,20} " "?){1,50}`, stays whole: cut up, it could restart after every letter.
+`python -m benchmarks.grammars shapes` has a grammar for each.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
 
 from .. import ir, rx
-from .facts import postorder
+from .facts import can_start_in, is_wide, postorder
 from .nodes import MAX_WEIGHT, Builder, Kind, Node, Rule, is_long_run
 from .recursion import Resolver, body_of, check_ends, successors
 
@@ -57,11 +66,43 @@ def _words(node: Node) -> list[str] | None:
     return texts if node.kind is Kind.CHOICE else ["".join(texts)]
 
 
+class _Edges(NamedTuple):
+    """The letters that a node's texts may start and end with, as far as is known."""
+
+    first: int
+    last: int
+    nullable: bool
+
+
+def _edges(node: Node, known: dict[Node, _Edges]) -> _Edges:
+    """For a liftable node, which is low enough to recurse into."""
+    if node not in known:
+        parts = [_edges(child, known) for child in node.children]
+        if node.kind is Kind.SEQUENCE:
+            first = last = 0
+            for left, right in zip(parts, reversed(parts), strict=True):
+                first = right.first | (first if right.nullable else 0)
+                last = left.last | (last if left.nullable else 0)
+            known[node] = _Edges(first, last, all(part.nullable for part in parts))
+        elif parts:
+            nullable = any(part.nullable for part in parts) or (
+                node.kind is Kind.REPEAT and node.value[0] == 0
+            )
+            known[node] = _Edges(
+                reduce(or_, [p.first for p in parts]), reduce(or_, [p.last for p in parts]), nullable
+            )
+        else:
+            wordy = node.kind is not Kind.REGEX or can_start_in(node.value, ((ord("a"), ord("z")),))
+            known[node] = _Edges(node.letters if wordy else 0, node.letters, node.value == "")
+    return known[node]
+
+
 class _Lifter:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._regexes: dict[Node, rx.Regex] = {}
         self._exprs: dict[Node, ir.Expr] = {builder.empty: ir.EMPTY, builder.nothing: ir.NOTHING}
+        self._edges: dict[Node, _Edges] = {}
         self._mergeable: set[Node] = set()
 
     def lift(self, root: Node, named: set[Node]) -> ir.Expr:
@@ -70,14 +111,23 @@ class _Lifter:
         rules = {node: ir.Rule(node.value.name) for node in reached if node.kind is Kind.REF}
         self._exprs.update(rules)
         for node in postorder(reached, lambda node: node.children):
-            if node.liftable and self._mergeable.issuperset(node.children):
-                if not (node.wide and node in named and uses[node] > 1):
+            if node.liftable and self._is_one_terminal(node):
+                if not is_long_run(node) and not (node.wide and node in named and uses[node] > 1):
                     self._mergeable.add(node)
-            elif node.children and not is_long_run(node):
+            elif node.children:
                 self._exprs[node] = self._structure(node)
         for node, rule in rules.items():
             rule.body = self._expr(body_of(node.value))
         return self._expr(root)
+
+    def _is_one_terminal(self, node: Node) -> bool:
+        if node.kind is Kind.REPEAT and node.children[0].wide and node.value[1] != 1:
+            first, last, _ = _edges(node.children[0], self._edges)
+            if is_wide(first & last):
+                return True
+            if max(node.value[0], node.value[1] or 0) > 2:
+                return False
+        return self._mergeable.issuperset(node.children)
 
     def _structure(self, node: Node) -> ir.Expr:
         if node.kind is Kind.REPEAT:

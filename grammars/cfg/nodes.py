@@ -13,14 +13,12 @@ from typing import Any
 
 from .. import ir, rx
 from ..explain import is_empty
-from .facts import facts_of, has_chars, is_wide_loop, letters_in
+from .facts import Facts, facts_of, has_chars, is_long_count, is_wide_loop, letters_in
 from .source import Budget, Source
 
 # The most that one terminal may hold, counted as a tree, so that doubling references stay shared structure.
 MAX_WEIGHT = 2000
 MAX_HEIGHT = 48
-# A longer run of one wide class is a terminal of its own, whose length stays out of its automaton.
-_LONG_RUN = 32
 
 
 class Kind(enum.Enum):
@@ -57,11 +55,18 @@ class Rule:
     body: Node | None = field(default=None, repr=False)
 
 
+def _is_counted(regex: rx.Regex) -> bool:
+    match regex:
+        case rx.Repeat(rx.Chars(ranges), low, high):
+            return is_long_count(letters_in(ranges), low, high)
+        case _:
+            return False
+
+
 def is_long_run(node: Node) -> bool:
-    if node.kind is not Kind.REPEAT or node.children[0].kind is not Kind.CHARS:
-        return False
-    low, high = node.value
-    return node.wide and max(low, high or 0) > _LONG_RUN
+    """Whether this is a long counted run of one wide class, such as `[^"]{1,200}`."""
+    is_run = node.kind is Kind.REPEAT and node.children[0].kind is Kind.CHARS
+    return is_run and is_long_count(node.letters, *node.value)
 
 
 class Builder:
@@ -141,7 +146,6 @@ class Builder:
             low, high, body = low * body.value[0], high and body.value[1], body.children[0]
         node = self._node(Kind.REPEAT, (low, high), (body,))
         node.wide |= is_wide_loop(body.letters, high)
-        node.liftable &= not is_long_run(node)
         return node
 
     def rebuild(self, node: Node, children: Sequence[Node]) -> Node:
@@ -161,6 +165,15 @@ class Builder:
             case rx.Union(arms) if all(isinstance(arm, rx.Text) for arm in arms):
                 return self.choice(map(self._from_regex, arms))
         facts = facts_of(regex)
+        if isinstance(regex, rx.Concat) and not facts.looks_ahead and any(map(_is_counted, regex.parts)):
+            # Opened up by one level, so that lifting can take the count out of the automaton.
+            return self.sequence(
+                [self._whole(p) if isinstance(p, rx.Concat) else self.regex(p) for p in regex.parts]
+            )
+        return self._whole(regex, facts)
+
+    def _whole(self, regex: rx.Regex, facts: Facts | None = None) -> Node:
+        facts = facts or facts_of(regex)
         if facts.may_be_empty and is_empty(regex):
             return self.nothing
         node = self._node(Kind.REGEX, regex, ())

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import defaultdict
 from dataclasses import dataclass
 
 ALPHABET = "abé"
@@ -75,6 +76,7 @@ class Recognizer:
         self.productions = {n: [a for a in arms if _ends(a, ending)] for n, arms in self.productions.items()}
         self.satisfiable = "root" in ending
         self._charts = {}
+        self._waiting = {}
 
     def _symbols(self, expr):
         name = f"#{len(self.productions)}"
@@ -103,16 +105,22 @@ class Recognizer:
                 items = {(n, rest[1:], start) for n, rest, start in before if rest[:1] == (prefix[-1],)}
             else:
                 items = {("", ("root",), 0)}
+            waiting = self._waiting[prefix] = defaultdict(list)
+            empty = set()  # the rules found to match no bytes here
+            agenda = list(items)
+            for name, rest, start in agenda:
+                found = []
+                if not rest:
+                    found = self._waiting[prefix[:start]][name]
+                    if start == len(prefix):
+                        empty.add(name)
+                elif isinstance(rest[0], str):
+                    waiting[rest[0]].append((name, rest[1:], start))
+                    found = [(rest[0], arm, len(prefix)) for arm in self.productions[rest[0]]]
+                    found += [(name, rest[1:], start)] * (rest[0] in empty)
+                agenda += set(found) - items
+                items.update(found)
             self._charts[prefix] = items
-            size = 0
-            while size < len(items):
-                size = len(items)
-                for name, rest, start in list(items):
-                    if not rest:
-                        waiting = self._charts[prefix[:start]]
-                        items.update([(n, r[1:], s) for n, r, s in waiting if r and r[0] == name])
-                    elif isinstance(rest[0], str):
-                        items.update([(rest[0], arm, len(prefix)) for arm in self.productions[rest[0]]])
         return self._charts[prefix]
 
     def is_viable(self, prefix):

@@ -1,13 +1,14 @@
 """Generated grammars against Lark's parser, XGrammar and a naive recognizer."""
 
 import random
+import re
 
 import lark as real_lark
 import pytest
 
 import maskahead as ma
 from maskahead.grammars.cfg import gbnf, lark
-from tests.cfg.generated import ALPHABET, Recognizer, generate, texts
+from tests.cfg.generated import ALPHABET, Generated, Recognizer, generate, texts
 from tests.support import allowed, random_walk
 
 PIECES = [text.encode() for text in texts(ALPHABET, 2)[1:]]
@@ -33,6 +34,20 @@ def earley(text, start="start"):
     return parses
 
 
+def check_walk(oracle, grammars, pieces, vocabulary, rng):
+    matchers = [ma.compile(grammar, vocabulary).matcher() for grammar in grammars]
+    prefix = b""
+    for _ in range(6):
+        viable = [token for token, piece in enumerate(pieces) if oracle.is_viable(prefix + piece)]
+        expected = {*viable, len(pieces)} if oracle.accepts(prefix) else set(viable)
+        assert [allowed(matcher) for matcher in matchers] == [expected] * len(matchers), prefix
+        if not viable:
+            break
+        token = rng.choice(viable)
+        assert all(matcher.accept(token) for matcher in matchers)
+        prefix += pieces[token]
+
+
 @pytest.mark.parametrize("seed", range(150))
 def test_masks_are_exactly_the_viable_tokens(seed, vocabulary):
     generated = generate(seed)
@@ -41,19 +56,8 @@ def test_masks_are_exactly_the_viable_tokens(seed, vocabulary):
         with pytest.raises(ma.GrammarError, match="unsatisfiable"):
             gbnf(generated.gbnf())
         return
-    rng = random.Random(seed)
-    for grammar in (gbnf(generated.gbnf()), lark(generated.lark(), start="root")):
-        matcher = ma.compile(grammar, vocabulary).matcher()
-        prefix = b""
-        for _ in range(5):
-            viable = [token for token, piece in enumerate(PIECES) if oracle.is_viable(prefix + piece)]
-            expected = {*viable, STOP} if oracle.accepts(prefix) else set(viable)
-            assert allowed(matcher) == expected, (generated.gbnf(), prefix)
-            if not viable:
-                break
-            token = rng.choice(viable)
-            assert matcher.accept(token)
-            prefix += PIECES[token]
+    grammars = [gbnf(generated.gbnf()), lark(generated.lark(), start="root")]
+    check_walk(oracle, grammars, PIECES, vocabulary, random.Random(seed))
 
 
 def satisfiable(seeds):
@@ -76,6 +80,34 @@ def test_ignored_text_agrees_with_lark(seed):
     parses, grammar = earley(source, "root"), lark(source, start="root")
     for text in random.Random(seed).sample(texts("ab #", 4), 50):
         assert grammar.matches(text) == parses(text), (source, text)
+
+
+def wide_expression(rng, depth):
+    """A text that is both GBNF and, without its spaces, a regex; and its meaning over a, b and comma."""
+    if depth == 0 or rng.random() < 0.2:
+        text, chars = rng.choice(
+            [("[a-z]", "ab"), ("[a-z]", "ab"), ("[^a]", "b,"), ("[,]", ","), ("[a]", "a")]
+        )
+        expr, counts = ("class", chars), [(1, 1), (1, None), (2, 9)]
+    else:
+        (left, one), (right, two) = wide_expression(rng, depth - 1), wide_expression(rng, depth - 1)
+        text, arms = rng.choice([(f"({left} {right})", [[one, two]]), (f"({left}|{right})", [[one], [two]])])
+        expr, counts = ("choice", arms), [(1, 1), (1, 1), (0, 1), (1, None), (1, 3)]
+    low, high = rng.choice(counts)
+    return f"{text}{{{low},{high or ''}}}", ("repeat", expr, low, high)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_cut_of_wide_classes_never_changes_the_masks(seed):
+    rng = random.Random(seed)
+    (shared, x), (outer, y) = wide_expression(rng, 1), wide_expression(rng, 2)
+    oracle = Recognizer(Generated({"root": ("choice", [[x, ("text", ","), ("repeat", x, 0, 1), y]])}))
+    pieces = [b"a", b"b", b",", b"ab", b"a,", b",b", b"b,b,", b"b" * 9]
+    vocabulary = ma.Vocabulary(pieces, stop_tokens=[len(pieces)])
+    as_lark = f'start: X "," X? /{outer}/\nX: /{shared}/\n%ignore "\\t"'
+    as_lark = re.sub("/.*/", lambda found: found[0].replace(" ", ""), as_lark)
+    grammars = [gbnf(f'root ::= x "," x? {outer}\nx ::= {shared}'), lark(as_lark)]
+    check_walk(oracle, grammars, pieces, vocabulary, rng)
 
 
 COMMON = {
