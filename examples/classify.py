@@ -1,31 +1,27 @@
-"""Sort texts into labels, with a probability for each."""
+"""Sort reviews into labels, with a probability for each."""
 
 import maskahead as ma
 
 llm = ma.Generator("HuggingFaceTB/SmolLM2-135M-Instruct")
 
-LABELS = ["sports", "food", "weather"]
 EXAMPLES = {
-    "Simmer the onions in butter until soft.": "food",
-    "She won the final in straight sets.": "sports",
-    "Fog will clear by noon.": "weather",
+    "Great value, works perfectly.": "positive",
+    "Terrible service and cold food.": "negative",
+    "A waste of money.": "negative",
+    "Friendly staff and a lovely room.": "positive",
 }
-TEXTS = [
-    "The striker scored twice in the second half of the match.",
-    "Heavy rain and strong winds are expected tomorrow.",
-    "This soup needs more salt and a squeeze of lemon.",
+REVIEWS = [
+    "I love this phone, the battery lasts for days.",
+    "It broke after a week and nobody answered my emails.",
+    "The best coffee I have had in years.",
+    "A dull film, far too long.",
 ]
-
-
-def ask(text):
-    return {"role": "user", "content": f"{text}\nIs this about sports, food or weather?"}
-
 
 # Every prompt starts with the same examples, so the model reads them only once.
-shots = [
-    turn for text, label in EXAMPLES.items() for turn in (ask(text), {"role": "assistant", "content": label})
-]
+shared = []
+for review, label in EXAMPLES.items():
+    shared += [{"role": "user", "content": review}, {"role": "assistant", "content": label}]
+prompts = [[*shared, {"role": "user", "content": review}] for review in REVIEWS]
 
-for text, answer in zip(TEXTS, llm.classify([[*shots, ask(text)] for text in TEXTS], LABELS), strict=True):
-    shares = ", ".join(f"{label} {share:.0%}" for label, share in answer.probabilities.items())
-    print(f"{text}\n  {answer.label} ({shares})")
+for review, answer in zip(REVIEWS, llm.classify(prompts, ["positive", "negative"]), strict=True):
+    print(f"{answer.label} ({answer.probabilities[answer.label]:.0%}): {review}")
