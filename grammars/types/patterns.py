@@ -7,8 +7,10 @@ matches the original.
 
 from __future__ import annotations
 
+import itertools
 import re
 import sys
+import unicodedata
 import warnings
 from functools import cache
 from importlib import import_module
@@ -19,7 +21,6 @@ _parser = import_module("re._parser" if sys.version_info >= (3, 11) else "sre_pa
 _ANY = r"[\s\S]"
 _ASCII_CLASSES = {"DIGIT": "0-9", "SPACE": r"\t-\r ", "WORD": "0-9A-Za-z_"}
 _SPACE = r"\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
-_SUBSETS = {"DIGIT": "0-9", "SPACE": _SPACE, "WORD": r"\p{L}\p{Nd}_"}
 _SUPERSETS = {
     "DIGIT": r"\p{Nd}\p{Cn}",
     "SPACE": _SPACE + r"\x1c-\x1f",
@@ -53,7 +54,7 @@ def to_ecma(pattern: str | re.Pattern[str], *, rust: bool) -> list[str]:
             tree = _parser.parse(source, flags)
     except (re.error, DeprecationWarning, OverflowError) as error:
         raise PatternError(str(error)) from None
-    writer = _Writer(properties)
+    writer = _Writer(properties, rust and not isinstance(pattern, re.Pattern))
     written = writer.sequence(tree, tree.state.flags, negated=False)
     # Only on ASCII text do the dialects agree on where a word ends.
     return [written, r"^[\x00-\x7f]*$"] if writer.has_boundary else [written]
@@ -85,7 +86,8 @@ def _rust_to_python(pattern: str, properties: list[str]) -> str:
 
 
 class _Writer:
-    def __init__(self, properties: list[str]) -> None:
+    def __init__(self, properties: list[str], rust: bool) -> None:
+        self.rust = rust
         self.properties = dict(enumerate(properties, _PLACEHOLDERS))
         self.has_boundary = False
 
@@ -131,7 +133,7 @@ class _Writer:
     def anchor(self, kind: str, flags: int, negated: bool) -> str:
         if kind.endswith("BOUNDARY"):
             self.has_boundary = True
-            return r"\b" if kind == "AT_BOUNDARY" else r"(?=[\s\S])\B"  # Python has no \B in an empty text
+            return r"\b" if kind == "AT_BOUNDARY" else r"(?!^$)\B"  # Python has no \B in an empty text
         if negated and kind == "AT_BEGINNING" and flags & re.M:
             raise PatternError("a multi-line ^ inside a negative lookahead is not supported")
         if negated and kind == "AT_END":
@@ -146,19 +148,23 @@ class _Writer:
             if str(kind) == "CATEGORY":
                 name = str(argument).rpartition("_")[2]
                 is_complement = "NOT" in str(argument)
-                table = _ASCII_CLASSES if flags & re.A else _SUPERSETS if wide != is_complement else _SUBSETS
-                if is_complement:
-                    complements.append(f"[^{table[name]}]")
+                if flags & re.A:
+                    body = _ASCII_CLASSES[name]
                 else:
-                    members += table[name]
+                    body = _SUPERSETS[name] if wide != is_complement else _subset(name, self.rust)
+                if is_complement:
+                    complements.append(f"[^{body}]")
+                else:
+                    members += body
             elif argument in self.properties:
                 if wide and flags & re.I:
                     raise PatternError(r"a negated \p{...} that ignores case is not supported")
                 name = self.properties[argument]
-                if name.startswith(r"\P") and not wide:  # a newer Unicode may have assigned more
-                    complements.append(rf"[^\p{name[2:]}\p{{Cn}}]")
+                unassigned = _ranges("Cn") + r"\u{32400}-\u{effff}"  # later versions may put them anywhere
+                if wide:
+                    members += name + unassigned
                 else:
-                    members += name + (r"\p{Cn}" if wide else "")
+                    complements.append(f"[^{name[:2].swapcase()}{name[2:]}{unassigned}]")
             else:
                 low, high = argument if str(kind) == "RANGE" else (argument, argument)
                 members += _character(low) if low == high else f"{_character(low)}-{_character(high)}"
@@ -168,6 +174,26 @@ class _Writer:
             return f"[^{members}]" if inverted else f"[{members}]"
         union = "|".join([f"[{members}]"] * bool(members) + complements)
         return f"(?:(?!{union}){_ANY})" if inverted else f"(?:{union})"
+
+
+def _subset(name: str, rust: bool) -> str:
+    if name == "WORD":
+        return "_" + _ranges(("L", "Nd", "M") if rust else ("L", "Nd"))
+    return _SPACE if name == "SPACE" else "0-9"
+
+
+@cache
+def _ranges(categories: str | tuple[str, ...]) -> str:
+    """The characters of some categories by Python's own tables, which are the oldest in play."""
+    ranges = []
+    runs = itertools.groupby(
+        range(0x32400), lambda code: unicodedata.category(chr(code)).startswith(categories)
+    )
+    for is_member, run in runs:
+        if is_member:
+            codes = list(run)
+            ranges.append(f"{_character(codes[0])}-{_character(codes[-1])}")
+    return "".join(ranges)
 
 
 def _other_cases(low: int, high: int, wide: bool, ascii_only: bool) -> list[int]:

@@ -159,7 +159,7 @@ CASES = {
     "str-length": (where(str, min_length=1, max_length=2), ['"é😀"'], ['""', '"abc"']),
     "str-trimmed": (Trimmed, ['{"name": "a b"}'], ['{"name": " a"}', '{"name": "abcd"}']),
     "pattern": (where(str, pattern=r"^[A-Z]{2}-\d+$"), ['"AB-1"'], ['"AB-1\\n"']),
-    "pattern-word": (where(str, pattern=r"^\w+\W\D\S$"), ['"José-xy"'], ['"aéxy"', '"a-٣y"']),
+    "pattern-word": (where(str, pattern=r"^\w+\W\D\S$"), ['"José-xy"'], ['"aéxy"', '"a-٣y"', '"\U00033092-xy"']),
     "pattern-rust": (where(str, pattern=r"(?i)\A(?<n>[[:alpha:]k]\p{Lu}\x{e9})\z"), ['"KÉÉ"'], ['"1Aé"']),
     "pattern-case": (where(str, pattern=re.compile("^[^a-k]{1,3}$", re.I)), ['"xZ"'], ['"K"', '"\u212a"']),
     "pattern-boundary": (where(str, pattern=r"\bab\b", max_length=4), ['"ab c"'], ['"abé"']),
