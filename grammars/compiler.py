@@ -56,7 +56,8 @@ def compile(constraint: Any, vocabulary: Vocabulary, backend: Backend = "native"
         return compile_with_xgrammar(grammar, vocabulary)
     if backend != "native":
         raise ValueError(f"unknown backend {backend!r}: use 'native' or 'xgrammar'")
-    return compile_program(flatten(grammar._root, vocabulary), vocabulary)
+    program = None if grammar._needs_vocabulary else grammar._text_program
+    return compile_program(program or flatten(grammar._root, vocabulary), vocabulary)
 
 
 def compile_program(program: Program, vocabulary: Vocabulary) -> CompiledGrammar:

@@ -22,6 +22,7 @@ class Grammar:
     """What `strict=False` gave up. Empty when the constraint is enforced exactly."""
 
     _text_program: bytes | None = None  # flattened for no vocabulary, once that is needed
+    _needs_vocabulary = True  # or else that program serves every vocabulary
 
     def __init__(self, root: ir.Expr, recipe: Callable[[], Grammar], *, hint: str | None = None) -> None:
         self._root = root

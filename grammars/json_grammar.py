@@ -1,0 +1,154 @@
+"""`json_schema`: the front end for JSON Schemas and Python types."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from . import ir
+from .cache import Cache
+from .errors import Relaxation, SchemaWarning
+from .grammar import Grammar
+from .limits import DEFAULT_LIMITS, MIB, Limits
+from .program import Program, flatten
+from .schema import source
+from .schema.clash import find_clash, is_satisfiable
+from .schema.context import Context, KeyOrder, Options, Whitespace
+from .schema.lower import Lowering
+
+if TYPE_CHECKING:
+    from .types import TypeReading
+
+_MAX_WARNINGS = 10
+
+
+class _Lowered(NamedTuple):
+    program: Program
+    relaxed: tuple[Relaxation, ...]
+    warnings: tuple[str, ...]
+    work: int
+
+
+# Holds programs, not the IR: they are a tenth of the size, and nothing for the garbage collector to walk.
+_lowered: Cache[Any, _Lowered] = Cache(16 * MIB)
+
+
+class JsonGrammar(Grammar):
+    def __init__(
+        self, data: bytes, registry: bytes | None, options: Options, lowered: _Lowered, tp: Any = None
+    ) -> None:
+        self._data, self._registry, self._type = data, registry, tp
+        self.options = options
+        self.relaxed = lowered.relaxed
+        self._work = lowered.work
+        self._text_program = lowered.program
+        self._needs_vocabulary = False
+
+    @cached_property
+    def schema(self) -> Any:
+        """The schema that is enforced. For a Python type it is tighter than the one Pydantic prints."""
+        return source.restore(self._data)
+
+    @cached_property
+    def _root(self) -> ir.Expr:  # type: ignore[override]
+        lowering = _lowering(self.schema, self._data, self._registry, self.options)
+        return lowering.finished(lowering.root)
+
+    @cached_property
+    def _reading(self) -> TypeReading:
+        from .types import read_type
+
+        return read_type(self._type, self.options.extra_keys)
+
+    def parse(self, text: str) -> Any:
+        return json.loads(text) if self._type is None else self._reading.parse(text)
+
+    def _parse_partial(self, text: str) -> Any:
+        from .partial import parse_partial
+
+        return parse_partial(text, self.schema)
+
+    def _describe(self) -> str:
+        from .describe import describe_schema
+
+        return describe_schema(self.schema)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        names = ("key_order", "whitespace", "extra_keys", "strict", "limits")
+        options = {name: getattr(self.options, name) for name in names}
+        registry = self._registry and source.restore(self._registry)
+        return partial(json_schema, registry=registry, **options), (self._type or self.schema,)
+
+
+def json_schema(
+    schema: Any,
+    *,
+    key_order: KeyOrder = "schema",
+    whitespace: Whitespace = "spaced",
+    extra_keys: bool | None = None,
+    strict: bool = True,
+    registry: Mapping[str, Any] | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> JsonGrammar:
+    """The JSON texts of the values that fit a schema (a dict, a boolean or JSON text) or a Python type.
+
+    `key_order="schema"` has the declared keys in their order, then any others. `whitespace` is "spaced" as
+    `json.dumps` writes, "compact" or "flexible". `extra_keys=False` never writes a key that the schema does not
+    name or match. What cannot be enforced raises `GrammarError`; with `strict=False` it is listed in `.relaxed`.
+    `registry` maps URIs to the other documents that `$ref` may name.
+    """
+    if isinstance(schema, str | bytes):
+        schema = source.parse_schema(schema, limits)
+    is_type = not isinstance(schema, dict | bool | Mapping | list | str | int | float) and schema is not None
+    options = Options(key_order, whitespace, extra_keys, strict, limits, is_type)
+    reading = None
+    if is_type:
+        from .types import read_type
+
+        reading = read_type(schema, extra_keys)
+    raw = reading.schema if reading else schema
+    data = source.snapshot(raw, limits)
+    others = None
+    if registry:
+        others = source.snapshot(
+            {uri: getattr(doc, "contents", doc) for uri, doc in registry.items()}, limits
+        )
+
+    key = (
+        data,
+        others,
+        key_order,
+        whitespace,
+        extra_keys,
+        strict,
+        is_type,
+        limits is DEFAULT_LIMITS or limits,
+    )
+    root = None
+    if (lowered := _lowered.get(key)) is None:
+        lowering = _lowering(raw if source.is_plain(data) else source.restore(data), data, others, options)
+        root = lowering.finished(lowering.root)
+        if not is_satisfiable(root):
+            raise find_clash(lowering)
+        context = lowering.context
+        notes = tuple(sorted(context.warnings)[:_MAX_WARNINGS])
+        lowered = _Lowered(flatten(root, None), tuple(context.relaxed), notes, context.work)
+        _lowered.put(key, lowered, 512 + len(data) + len(others or b"") + len(lowered.program))
+    for note in lowered.warnings:
+        warnings.warn(note, SchemaWarning, stacklevel=2)
+    grammar = JsonGrammar(data, others, options, lowered, schema if is_type else None)
+    if root is not None:
+        grammar._root = root
+    if reading:
+        grammar._reading = reading
+    return grammar
+
+
+def _lowering(schema: Any, data: bytes, registry: bytes | None, options: Options) -> Lowering:
+    if options.plain_integers:  # a type's schema already says which of its objects are open
+        options = Options(options.key_order, options.whitespace, None, options.strict, options.limits, True)
+    dynamic = any(b"$dynamicRef" in text or b"$recursiveRef" in text for text in (data, registry or b""))
+    return Lowering(schema, (registry and source.restore(registry)) or None, dynamic, Context(options))

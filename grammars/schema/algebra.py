@@ -1,0 +1,448 @@
+"""From subschemas to their values: the keywords that combine subschemas, and their negations.
+
+`tracking` is on beneath `unevaluatedProperties` and `unevaluatedItems`. Shapes then record what they
+have evaluated, and `anyOf` takes every subset of its branches, since each that holds counts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+from itertools import combinations
+from typing import Any
+
+from ..cache import Cache
+from ..limits import DEFAULT_LIMITS, MIB
+from . import containers, scalars
+from .containers import ContainerReader, failing_arrays, failing_objects
+from .context import Context
+from .documents import NEVER, Documents, Subschema, Term, both, term_of
+from .drafts import (
+    APPLICATORS,
+    ARRAY_KEYWORDS,
+    NUMBER_KEYWORDS,
+    OBJECT_KEYWORDS,
+    SCALAR_KEYWORDS,
+    STRING_KEYWORDS,
+)
+from .sets import Sets, TooManyBranches, Unfinished
+from .shapes import EVERY_KEY, EVERYTHING, NOTHING, Arrays, Objects, Obstacle, Values, join, merged
+
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_UNEVALUATED = frozenset({"unevaluatedItems", "unevaluatedProperties"})
+_ONLY_TYPE = frozenset({"type"})
+_BOUNDS = SCALAR_KEYWORDS - _ONLY_TYPE
+
+# Most subschemas of a new schema, such as a string with a length, have been met before.
+_scalars: Cache[Any, Values] = Cache(16 * MIB)
+
+
+class Algebra(Sets):
+    def __init__(self, documents: Documents, context: Context) -> None:
+        super().__init__(context)
+        self.documents = documents
+        self._containers = ContainerReader(documents, context, self.values)
+        self._terms: dict[frozenset[Subschema], Values] = {frozenset(): EVERYTHING}
+        self._tracked: dict[Subschema, Values] = {}
+        self._unfinished: set[Subschema] = set()
+        self._invented: dict[int, Subschema] = {}
+
+    def values(self, term: Term) -> Values:
+        if len(term) == 1:
+            return self.of(term[0])
+        key = frozenset(term)
+        if (values := self._terms.get(key)) is None:
+            values = EVERYTHING
+            try:
+                for schema in sorted(term, key=lambda schema: schema.negated):
+                    if schema.negated:
+                        values = NOTHING if schema.opposite in key else self.subtract(values, schema.opposite)
+                    else:
+                        values = self.meet(values, self.of(schema))
+            except TooManyBranches:
+                self._too_many(schema.pointer())
+            self._terms[key] = values
+        return values
+
+    def of(self, schema: Subschema, tracking: bool = False) -> Values:
+        known = self._tracked.get(schema) if tracking else schema.values
+        if known is not None:
+            return known
+        keywords = schema.keywords
+        if not keywords:
+            return EVERYTHING if term_of(schema) is not NEVER else NOTHING
+        if not schema.negated and keywords.isdisjoint(APPLICATORS):
+            values = self._own(schema, tracking)
+        else:
+            if schema in self._unfinished:
+                raise Unfinished(schema)
+            if len(self._unfinished) >= self.context.limits.max_depth:
+                raise self.context.limits.exceeded(
+                    "max_depth", "a chain of subschemas", pointer=schema.pointer()
+                )
+            self._unfinished.add(schema)
+            try:
+                values = self._failing(schema.opposite) if schema.negated else self._passing(schema, tracking)
+            finally:
+                self._unfinished.remove(schema)
+        if tracking:
+            self._tracked[schema] = values
+        else:
+            schema.values = values
+        return values
+
+    def _too_many(self, pointer: str) -> None:
+        error = self.context.limits.exceeded("max_branches", "the number of alternatives")
+        self.context.give_up(pointer, error.cause, error.fix or "")
+
+    def _own(self, schema: Subschema, tracking: bool) -> Values:
+        """The values that pass the keywords which apply no other subschema in place."""
+        keywords = schema.keywords
+        if not keywords.isdisjoint(_BOUNDS):
+            values = self._cached_scalars(schema)
+        else:
+            values = scalars.of_types(schema, self.context) if "type" in keywords else EVERYTHING
+            if keywords == _ONLY_TYPE:
+                return values
+        if values.arrays and not keywords.isdisjoint(ARRAY_KEYWORDS):
+            shape = self._containers.array(schema, tracking)
+            if values.arrays is EVERYTHING.arrays:
+                values = values.with_arrays(shape)
+            else:
+                values = self.meet(values, EVERYTHING.with_arrays(shape))
+        if values.objects and not keywords.isdisjoint(OBJECT_KEYWORDS):
+            members = self._containers.object(schema, tracking)
+            if values.objects is EVERYTHING.objects:
+                values = values.with_objects(members)
+            else:
+                values = self.meet(values, EVERYTHING.with_objects(members))
+        return values
+
+    def _cached_scalars(self, schema: Subschema) -> Values:
+        context, keywords = self.context, schema.keywords
+        text = repr(
+            [item for item in schema.raw.items() if item[0] in keywords and item[0] in SCALAR_KEYWORDS]
+        )
+        plain = schema.scope.draft.plain_integers or context.options.plain_integers
+        key = (text, plain, None if context.limits is DEFAULT_LIMITS else context.limits)
+        if (known := _scalars.get(key)) is not None:
+            return known
+        notes = len(context.warnings)
+        values = scalars.of_types(schema, context) if "type" in keywords else EVERYTHING
+        shareable = True
+        for keyword in ("enum", "const"):
+            if keyword in keywords:
+                listed, others = scalars.listed(schema, keyword, context)
+                if others:
+                    listed = join(listed, *[self.of(self._exactly(schema, keyword, each)) for each in others])
+                values, shareable = self.meet(values, listed), shareable and not others
+        if not keywords.isdisjoint(NUMBER_KEYWORDS):
+            for test in scalars.number_tests(schema, True):
+                values = self.meet(values, Values(7, (test,), *_ALL_BUT_NUMBERS))
+        if values.strings and not keywords.isdisjoint(STRING_KEYWORDS):
+            for strings in scalars.string_tests(schema, True, context):
+                values = self.meet(values, Values(7, EVERYTHING.numbers, (strings,), *_ALL_BUT_NUMBERS[1:]))
+        if shareable and not context.relaxed and len(context.warnings) == notes:
+            _scalars.put(key, values, 2048 + 32 * len(text))
+        return values
+
+    def _exactly(self, schema: Subschema, keyword: str, value: Any) -> Subschema:
+        if id(value) not in self._invented:
+            self._invented[id(value)] = self.documents.invent(schema, containers.exactly(value), keyword)
+        return self._invented[id(value)]
+
+    def _part(self, schema: Subschema, keyword: str) -> Subschema:
+        if keyword in _REFERENCES:
+            return self.documents.target(schema, keyword)
+        return self.documents.child(schema, schema.raw.get(keyword, True), keyword)
+
+    def parts(self, schema: Subschema, keyword: str) -> list[Subschema]:
+        """The subschemas under a reference, or under a keyword that has a list of them."""
+        if keyword in _REFERENCES:
+            return [self.documents.target(schema, keyword)]
+        parts = schema.raw[keyword]
+        if type(parts) is not list or not parts:
+            raise schema.malformed(keyword, "an array of one or more schemas")
+        self.context.spend(len(parts))
+        return [self.documents.child(schema, part, keyword, index) for index, part in enumerate(parts)]
+
+    def _dependencies(self, schema: Subschema, keyword: str) -> Iterator[tuple[str, Subschema | Objects]]:
+        for name, needed in containers.named(schema, keyword).items():
+            if keyword == "dependencies" and type(needed) is list:
+                formula = containers.implication(name, containers.names(schema, needed, keyword, name))
+                yield name, Objects(conditions=(formula,))
+            else:
+                yield name, self.documents.child(schema, needed, keyword, name)
+
+    def _passing(self, schema: Subschema, tracking: bool, with_unevaluated: bool = True) -> Values:
+        keywords = schema.keywords
+        if len(keywords) == 1 and "$ref" in keywords:
+            return self.of(self.documents.target(schema, "$ref"), tracking)
+        inner_tracking = tracking or not keywords.isdisjoint(_UNEVALUATED)
+        values = self._own(schema, inner_tracking)
+        # Keys keep the order in which the schema's text has them.
+        written = [keyword for keyword in schema.raw if keyword in keywords]
+        early = written[: written.index("properties")] if "properties" in keywords else ()
+        for keyword in written:
+            if keyword in APPLICATORS and keyword not in _UNEVALUATED:
+                try:
+                    values = self._apply(schema, keyword, values, inner_tracking, keyword in early)
+                except TooManyBranches:
+                    self._too_many(schema.pointer(keyword))
+                    values = _all_evaluated(values) if inner_tracking else values
+        if with_unevaluated and not keywords.isdisjoint(_UNEVALUATED):
+            values = self._close_unevaluated(schema, values)
+            return values if tracking else _none_evaluated(values)
+        return values
+
+    def _apply(self, schema: Subschema, keyword: str, values: Values, tracking: bool, early: bool) -> Values:
+        def meet(other: Values) -> Values:
+            return self.meet(other, values) if early else self.meet(values, other)
+
+        if keyword == "not":
+            return self.subtract(values, self._part(schema, "not"))
+        if keyword == "if":
+            if not tracking and "then" not in schema.raw and "else" not in schema.raw:
+                return values
+            test, then, otherwise = (self._part(schema, each) for each in ("if", "then", "else"))
+            passed = self.meet(self.of(test, tracking), self.of(then, tracking))
+            failed = self.meet(self.of(test.opposite), self.of(otherwise, tracking))
+            return self.meet(values, _compact(join(passed, failed)))
+        if keyword in ("dependencies", "dependentSchemas"):
+            for name, needed in self._dependencies(schema, keyword):
+                if isinstance(needed, Objects):
+                    cases: tuple[Objects, ...] = (needed,)
+                else:
+                    present = self.meet(
+                        Values(objects=(Objects(required=(name,)),)), self.of(needed, tracking)
+                    )
+                    cases = (*present.objects, Objects({name: NEVER}))
+                values = self.meet(values, _compact(EVERYTHING.with_objects(*cases)))
+            return values
+        parts = self.parts(schema, keyword)
+        branches = [self.of(part, tracking) for part in parts]
+        if keyword == "anyOf":
+            return meet(self._any_subset(branches) if tracking else _compact(join(*branches)))
+        if keyword == "oneOf":
+            return self._exactly_one(parts, branches, values, early)
+        return meet(reduce(self.meet, branches))
+
+    def _any_subset(self, branches: list[Values]) -> Values:
+        subsets: list[Values] = []
+        for branch in branches:
+            containers_only = Values(arrays=branch.arrays, objects=branch.objects)
+            subsets += [
+                self.meet(each, containers_only) for each in subsets if self.overlap(containers_only, each)
+            ]
+            subsets.append(branch)
+            if len(subsets) > self.context.limits.max_branches:
+                raise TooManyBranches
+        return join(*subsets)
+
+    def _exactly_one(
+        self, parts: list[Subschema], branches: list[Values], values: Values, early: bool
+    ) -> Values:
+        # Branches about presence alone do not depend on the rest, and then fit into one formula.
+        apart = all(map(_is_about_presence, branches))
+        if not apart:
+            branches = [self.meet(each, values) if early else self.meet(values, each) for each in branches]
+        remains = list(branches)
+        for i, j in self._rivals(branches):
+            remains[i] = self.subtract(remains[i], parts[j])
+            remains[j] = self.subtract(remains[j], parts[i])
+        return self.meet(values, _compact(join(*remains))) if apart else join(*remains)
+
+    def _rivals(self, branches: list[Values]) -> Iterator[tuple[int, int]]:
+        """The pairs of branches that may share a value."""
+        groups: list[list[int]] = [list(range(len(branches)))]
+        if len(branches) > 3 and (tags := self._tags(branches)):
+            by_tag: dict[Any, list[int]] = {}
+            for index, own in enumerate(tags):
+                for tag in own:
+                    by_tag.setdefault(tag, []).append(index)
+            groups = list(by_tag.values())
+        for i, j in dict.fromkeys(pair for group in groups for pair in self._pairs(group)):
+            if self.overlap(branches[i], branches[j]):
+                yield i, j
+
+    def _pairs(self, group: list[int]) -> Iterator[tuple[int, int]]:
+        self.context.spend(len(group) ** 2 // 4)
+        return combinations(group, 2)
+
+    def _tags(self, branches: list[Values]) -> list[list[Any]]:
+        """For each branch some labels, such that two branches that share a value also share a label."""
+        shapes = [shape for branch in branches for shape in branch.objects]
+        tags_of: dict[int, list[Any]] = {}
+        for name in shapes[0].required if shapes else ():
+            if not all(name in shape.required for shape in shapes):
+                continue
+            try:
+                found = [_constants(self.values(shape.value(name))) for shape in shapes]
+            except Unfinished:
+                continue
+            if all(each is not None for each in found):
+                candidate = {id(shape): each or [] for shape, each in zip(shapes, found, strict=True)}
+                if len({*sum(candidate.values(), [])}) > len({*sum(tags_of.values(), [])}):
+                    tags_of = candidate
+        own = [_constants(Values(each.constants, each.numbers, each.strings)) for each in branches]
+        if any(each is None for each in own):
+            own = [[None] * bool(each.constants or each.numbers or each.strings) for each in branches]
+        return [
+            [*(scalar or []), *[()] * bool(branch.arrays)]
+            + list({(0, tag) for shape in branch.objects for tag in tags_of.get(id(shape), [None])})
+            for branch, scalar in zip(branches, own, strict=True)
+        ]
+
+    def _close_unevaluated(self, schema: Subschema, values: Values) -> Values:
+        if "unevaluatedProperties" in schema.keywords:
+            term = term_of(self._part(schema, "unevaluatedProperties"))
+            objects = []
+            for shape in values.objects:
+                if term and not shape.evaluated.inverted:
+                    shape = shape._replace(
+                        rules=(*shape.rules, (shape.evaluated._replace(inverted=True), term))
+                    )
+                objects.append(shape._replace(evaluated=EVERY_KEY))
+            values = values.with_objects(*objects)
+        if "unevaluatedItems" in schema.keywords:
+            values = values.with_arrays(*[self._close_array(schema, shape) for shape in values.arrays])
+        return values
+
+    def _close_array(self, schema: Subschema, shape: Arrays) -> Arrays:
+        if shape.num_evaluated == math.inf:
+            return shape
+        other = self._part(schema, "unevaluatedItems")
+        if shape.evaluated:
+            other = self.documents.invent(schema, {"anyOf": [other, *shape.evaluated]}, "unevaluatedItems")
+        term = term_of(other)
+        prefix = [
+            item if i < shape.num_evaluated else both(item, term) for i, item in enumerate(shape.prefix)
+        ]
+        return shape._replace(prefix=tuple(prefix), rest=both(shape.rest, term), num_evaluated=math.inf)
+
+    def _failing(self, schema: Subschema) -> Values:
+        """The values that fail some keyword of the subschema."""
+        keywords, context = schema.keywords, self.context
+        ways = [
+            Values(
+                0,
+                tuple(scalars.number_tests(schema, False)),
+                tuple(scalars.string_tests(schema, False, context)),
+                ()
+                if keywords.isdisjoint(ARRAY_KEYWORDS)
+                else failing_arrays(self._containers.array(schema, False)),
+                ()
+                if keywords.isdisjoint(OBJECT_KEYWORDS)
+                else failing_objects(self._containers.object(schema, False)),
+            )
+        ]
+        if "type" in keywords:
+            ways.append(scalars.not_of_types(schema, context))
+        for keyword in schema.raw:
+            if keyword in keywords and (keyword in APPLICATORS or keyword in ("enum", "const")):
+                try:
+                    ways += self._ways_to_fail(schema, keyword)
+                except TooManyBranches:
+                    self._too_many(schema.pointer(keyword))
+                    return EVERYTHING
+        values = join(*ways)
+        # A failing value need not have the keys in the schema's order, nor are they keys that it names.
+        objects = [
+            shape._replace(declared=()) if shape.declared else shape for shape in merged(values.objects)
+        ]
+        return values if values.objects is EVERYTHING.objects else values.with_objects(*objects)
+
+    def _ways_to_fail(self, schema: Subschema, keyword: str) -> list[Values]:
+        if keyword in ("enum", "const"):
+            listed, others = scalars.listed(schema, keyword, self.context)
+            return [
+                reduce(
+                    self.subtract,
+                    [self._exactly(schema, keyword, v) for v in others],
+                    scalars.unlisted(listed),
+                )
+            ]
+        if keyword == "not":
+            return [self.of(self._part(schema, "not"))]
+        if keyword == "if":
+            test, then, otherwise = (self._part(schema, each) for each in ("if", "then", "else"))
+            cases = ((test, then), (test.opposite, otherwise))
+            return [self.values(both(term_of(case), term_of(outcome.opposite))) for case, outcome in cases]
+        if keyword in ("dependencies", "dependentSchemas"):
+            return [
+                Values(objects=failing_objects(needed))
+                if isinstance(needed, Objects)
+                else self.meet(Values(objects=(Objects(required=(name,)),)), self.of(needed.opposite))
+                for name, needed in self._dependencies(schema, keyword)
+            ]
+        if keyword in _UNEVALUATED:
+            return [self._failing_unevaluated(schema, keyword)]
+        parts = self.parts(schema, keyword)
+        if keyword not in ("anyOf", "oneOf"):
+            return [self.of(part.opposite) for part in parts]
+        ways = [reduce(self.meet, [self.of(part.opposite) for part in parts])]
+        if keyword == "oneOf":
+            branches = [self.of(part) for part in parts]
+            ways += [self.meet(branches[i], branches[j]) for i, j in self._rivals(branches)]
+        return ways
+
+    def _failing_unevaluated(self, schema: Subschema, keyword: str) -> Values:
+        other = self._part(schema, keyword)
+        rest = self._passing(schema, True, with_unevaluated=False)
+        shapes: tuple[Any, ...] = rest.arrays if keyword == "unevaluatedItems" else rest.objects
+        if not term_of(other) or not shapes:
+            return NOTHING
+        shape, cause = (
+            shapes[0],
+            f"{keyword} cannot be enforced where it must fail beside a choice of subschemas",
+        )
+        obstacle = Obstacle(schema.pointer(keyword), cause, "use additionalProperties or items instead")
+        if keyword == "unevaluatedProperties":
+            if len(shapes) > 1:
+                return Values(objects=(Objects(obstacle=obstacle),))
+            rule = Objects(rules=((shape.evaluated._replace(inverted=True), term_of(other)),))
+            return Values(objects=() if shape.evaluated.inverted else failing_objects(rule))
+        if len(shapes) > 1 or shape.evaluated:
+            return Values(arrays=(Arrays(obstacle=obstacle),))
+        if shape.num_evaluated == math.inf:
+            return NOTHING
+        return Values(arrays=failing_arrays(Arrays(((),) * int(shape.num_evaluated), term_of(other))))
+
+
+_ALL_BUT_NUMBERS = (EVERYTHING.strings, EVERYTHING.arrays, EVERYTHING.objects)
+
+
+def _constants(values: Values) -> list[Any] | None:
+    """The values, if they are finitely many scalars."""
+    shapes = (*values.numbers, *values.strings)
+    if values.arrays or values.objects or any(shape.only is None for shape in shapes):
+        return None
+    flags = [(bit,) for bit in (1, 2, 4) if values.constants & bit]
+    return [*flags, *{value for shape in shapes for value in shape.only or ()}]
+
+
+def _is_about_presence(values: Values) -> bool:
+    """Whether its objects say nothing of any key's value."""
+    return bool(values.objects) and all(
+        not shape.rules
+        and not shape.declared
+        and all(term is NEVER or not term for term in shape.fields.values())
+        for shape in values.objects
+    )
+
+
+def _compact(values: Values) -> Values:
+    if len(values.objects) > 1 and _is_about_presence(values):
+        return values.with_objects(*merged(values.objects))
+    return values
+
+
+def _all_evaluated(values: Values) -> Values:
+    values = values.with_arrays(*[shape._replace(num_evaluated=math.inf) for shape in values.arrays])
+    return values.with_objects(*[shape._replace(evaluated=EVERY_KEY) for shape in values.objects])
+
+
+def _none_evaluated(values: Values) -> Values:
+    values = values.with_arrays(*[shape._replace(num_evaluated=0, evaluated=()) for shape in values.arrays])
+    return values.with_objects(*[shape._replace(evaluated=Objects().evaluated) for shape in values.objects])

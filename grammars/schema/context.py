@@ -1,0 +1,50 @@
+"""What one compilation of a schema is asked for, and what it has spent and given up so far."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..errors import GrammarError, Relaxation
+from ..limits import DEFAULT_LIMITS, Limits
+
+KeyOrder = Literal["schema", "any"]
+Whitespace = Literal["spaced", "compact", "flexible"]
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    key_order: KeyOrder = "schema"
+    whitespace: Whitespace = "spaced"
+    extra_keys: bool | None = None
+    strict: bool = True
+    limits: Limits = DEFAULT_LIMITS
+    plain_integers: bool = False  # 1.0 is no integer, as for a Python type
+
+    def __post_init__(self) -> None:
+        if self.key_order not in ("schema", "any"):
+            raise ValueError(f"key_order must be 'schema' or 'any', not {self.key_order!r}")
+        if self.whitespace not in ("spaced", "compact", "flexible"):
+            raise ValueError(f"whitespace must be 'spaced', 'compact' or 'flexible', not {self.whitespace!r}")
+        if self.extra_keys not in (None, True, False):
+            raise ValueError(f"extra_keys must be None, True or False, not {self.extra_keys!r}")
+
+
+class Context:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.limits = options.limits
+        self.work = 0
+        self.relaxed: dict[Relaxation, None] = {}
+        self.warnings: dict[str, None] = {}
+
+    def spend(self, work: int = 1) -> None:
+        self.work += work
+        if self.work > self.limits.max_work:
+            raise self.limits.exceeded("max_work", "combining the schema's parts")
+
+    def give_up(self, pointer: str, cause: str, fix: str) -> None:
+        """Refuse a constraint. Under `strict=False` this returns, and the caller must widen the language."""
+        if self.options.strict:
+            raise GrammarError(cause, pointer=pointer, fix=f"{fix}, or pass strict=False to go without it")
+        self.relaxed[Relaxation(pointer, cause)] = None

@@ -1,0 +1,213 @@
+"""Lowering one shape of objects to a frame.
+
+Keys that no keyword names are split into cells by which patterns they match. Where a condition asks about a
+key's value, the value is split too, by which of the subschemas in question it fits. What is left of the
+condition is then a formula over which of these options came.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .. import explain, ir, rx
+from .documents import ANY, NEVER, Subschema, Term, both
+from .layout import ANY_STRING, quoted
+from .shapes import FIT, HAS, Formula, Keys, Language, Objects
+
+if TYPE_CHECKING:
+    from .lower import Lowering
+
+_AMPLE_KEY_CHARS = 32
+
+
+class _KeyCell(NamedTuple):
+    regex: rx.Regex
+    inside: frozenset[Language]
+
+    def is_among(self, keys: Keys) -> bool:
+        return self.inside.isdisjoint(keys.languages) == keys.inverted
+
+
+_EVERY_OTHER_KEY = [_KeyCell(rx.ANYTHING, frozenset())]
+
+
+def lower_object(shape: Objects, lowering: Lowering) -> ir.Expr:
+    layout, options = lowering.layout, lowering.context.options
+    atoms = list(_atoms(shape.conditions, lowering)) if shape.conditions else []
+    key_sets = [keys for keys, _ in shape.rules] + [atom[1] for atom in atoms if isinstance(atom[1], Keys)]
+    names = dict.fromkeys((*shape.declared, *shape.required, *shape.fields))
+    names.update(dict.fromkeys(atom[1] for atom in atoms if isinstance(atom[1], str)))
+    for keys in key_sets:
+        if not names.keys() >= keys.names:
+            names.update(dict.fromkeys(sorted(keys.names)))
+    extras = _extras(shape, key_sets, lowering) if key_sets or options.extra_keys is not False else []
+    required = set(shape.required)
+    lowering.context.spend(len(names))
+
+    if atoms or shape.conditions:
+        members = _Members(shape, list(names), extras, atoms, lowering)
+        fields = [(quoted(name), name in required, values) for name, values in members.field_values()]
+        others, condition, split = members.extra_values(), members.condition(), members.splits_extras
+    else:
+        lower, value = lowering.lower, shape.value
+        fields = [(quoted(name), name in required, (lower(value(name)),)) for name in names]
+        others, condition, split = [(cell, lower(term)) for cell, term in extras], (), False
+    if any(is_required and values in ((), (ir.NOTHING,)) for _, is_required, values in fields):
+        return ir.NOTHING
+
+    # A repeated key would count twice, or overwrite the value that a condition relies on.
+    distinct = bool(others) and (split or shape.low > len(required) + 1)
+    spelling = ir.Spelling.JSON_PLAIN
+    if others and not distinct and "".join(names).isascii():
+        spelling = ir.Spelling.JSON_PLAIN_ASCII if names else ir.Spelling.JSON
+    frame = ir.Frame(
+        tuple(fields),
+        tuple([(_key_terminal(cell, spelling), value) for cell, value in others]),
+        layout.colon,
+        layout.gap,
+        layout.comma,
+        layout.close_object,
+        len(shape.declared) if options.key_order == "schema" else 0,
+        shape.low,
+        shape.high,
+        distinct,
+        condition,
+    )
+    return ir.Sequence((layout.open_object, frame))
+
+
+def _key_terminal(cell: _KeyCell, spelling: ir.Spelling) -> ir.Terminal:
+    if cell.regex is rx.ANYTHING:
+        return ANY_STRING[spelling]
+    encoded = [language.code for language in cell.inside if language.regex is cell.regex]
+    return ir.Terminal(cell.regex, spelling, encoded=encoded)
+
+
+def _atoms(conditions: tuple[Formula, ...], lowering: Lowering) -> Iterator[Formula]:
+    stack, seen = list(reversed(conditions)), set()
+    while stack:
+        formula = stack.pop()
+        lowering.context.spend()
+        if formula[0] in (HAS, FIT):
+            yield formula
+        elif id(formula) not in seen:
+            seen.add(id(formula))
+            stack += formula[:0:-1]
+
+
+def _extras(shape: Objects, key_sets: list[Keys], lowering: Lowering) -> list[tuple[_KeyCell, Term]]:
+    """The kinds of keys that are not named, each with its value."""
+    languages = list(dict.fromkeys([language for keys in key_sets for language in keys.languages]))
+    cells = _EVERY_OTHER_KEY
+    for language in languages:
+        cells = [part for cell in cells for part in _split(cell, language, len(languages) > 1, lowering)]
+    # A map is all unnamed keys, so there they count as matched.
+    is_map = not shape.declared and any(keys.inverted and term is not NEVER for keys, term in shape.rules)
+    extras = []
+    for cell in cells:
+        term = ANY
+        for keys, rule in shape.rules:
+            if cell.is_among(keys):
+                term = both(term, rule)
+        if term is not NEVER and (cell.inside or is_map or lowering.context.options.extra_keys is not False):
+            extras.append((cell, term))
+    return extras
+
+
+def _split(cell: _KeyCell, language: Language, prune: bool, lowering: Lowering) -> list[_KeyCell]:
+    lowering.context.spend(50)
+    inside = _KeyCell(rx.intersection(cell.regex, language.regex), cell.inside | {language})
+    outside = cell._replace(regex=rx.intersection(cell.regex, rx.Complement(language.regex)))
+    if prune and cell.regex is not rx.ANYTHING:
+        if any(explain.is_empty(rx.intersection(other.regex, language.regex)) for other in cell.inside):
+            return [cell]
+        if not cell.inside and _is_apart(language, cell.regex):
+            return [inside._replace(regex=language.regex), outside]
+        if explain.is_empty(inside.regex):
+            return [cell]
+        if cell.inside and explain.is_empty(outside.regex):
+            return [cell._replace(inside=inside.inside)]
+    return [inside, outside]
+
+
+def _is_apart(language: Language, others_excluded: rx.Regex) -> bool:
+    return explain.is_empty(rx.intersection(language.regex, rx.Complement(others_excluded)))
+
+
+class _Members:
+    """A frame's members when there is a condition, and that condition over their options."""
+
+    def __init__(
+        self,
+        shape: Objects,
+        names: list[str],
+        extras: list[tuple[_KeyCell, Term]],
+        atoms: list[Formula],
+        lowering: Lowering,
+    ) -> None:
+        self._shape, self._lowering = shape, lowering
+        self._index = {name: index for index, name in enumerate(names)}
+        tests: dict[Any, dict[Subschema, None]] = {}
+        for _, keys, schema in (atom for atom in atoms if atom[0] == FIT):
+            for subject in self._subjects(keys, extras):
+                tests.setdefault(subject, {})[schema.opposite if schema.negated else schema] = None
+        self._fields = [lowering.cells(shape.value(name), list(tests.get(name, ()))) for name in names]
+        self._extras: list[tuple[_KeyCell, Term, frozenset[Subschema]]] = []
+        self.splits_extras = False
+        for cell, term in extras:
+            options = lowering.cells(term, list(tests.get(cell, ())))
+            self._extras += [(cell, *option) for option in options]
+            self.splits_extras |= len(options) > 1
+            if len(options) > 1 and explain.is_empty(cell.regex, _AMPLE_KEY_CHARS):
+                lowering.context.give_up(
+                    next(iter(tests[cell])).pointer(),
+                    "a condition on the values of a pattern that matches only a few keys cannot be enforced",
+                    "name the keys under properties",
+                )
+        self._nodes: dict[tuple[int, ...], int] = {}
+        self._translated: dict[int, int] = {}
+
+    def _subjects(self, keys: str | Keys, extras: list[Any]) -> list[Any]:
+        if isinstance(keys, str):
+            return [keys]
+        self._lowering.context.spend(len(self._index) // 4)
+        return [name for name in self._index if name in keys] + [e[0] for e in extras if e[0].is_among(keys)]
+
+    def field_values(self) -> Iterator[tuple[str, tuple[ir.Expr, ...]]]:
+        for name, options in zip(self._index, self._fields, strict=True):
+            yield name, tuple([self._lowering.lower(term) for term, _ in options])
+
+    def extra_values(self) -> list[tuple[_KeyCell, ir.Expr]]:
+        return [(cell, self._lowering.lower(term)) for cell, term, _ in self._extras]
+
+    def condition(self) -> ir.Condition:
+        root = (ir.ALL, *map(self._translate, self._shape.conditions))
+        return (*self._nodes, root)
+
+    def _node(self, *node: int) -> int:
+        return self._nodes.setdefault(node, len(self._nodes))
+
+    def _translate(self, formula: Formula) -> int:
+        if id(formula) not in self._translated:
+            if formula[0] == HAS:
+                member = self._index[formula[1]]
+                options = [self._node(ir.HAS, member, i) for i in range(len(self._fields[member]))]
+                node = self._node(ir.ANY, *options)
+            elif formula[0] == FIT:
+                node = self._node(ir.NOT, self._node(ir.ANY, *self._misfits(formula[1], formula[2])))
+            else:
+                node = self._node(formula[0], *map(self._translate, formula[1:]))
+            self._translated[id(formula)] = node
+        return self._translated[id(formula)]
+
+    def _misfits(self, keys: str | Keys, schema: Subschema) -> Iterator[int]:
+        """The options under these keys whose values do not fit."""
+        test = schema.opposite if schema.negated else schema
+        for name in self._subjects(keys, []):
+            for option, (_, passed) in enumerate(self._fields[self._index[name]]):
+                if (test in passed) == schema.negated:
+                    yield self._node(ir.HAS, self._index[name], option)
+        for member, (cell, _, passed) in enumerate(self._extras, len(self._fields)):
+            if isinstance(keys, Keys) and cell.is_among(keys) and (test in passed) == schema.negated:
+                yield self._node(ir.HAS, member, 0)

@@ -1,0 +1,200 @@
+"""The keywords about types, constants, numbers and strings: the values that pass them, and that fail."""
+
+from __future__ import annotations
+
+import math
+from decimal import Decimal
+from itertools import pairwise
+from typing import Any
+
+from ..cache import Cache
+from ..errors import GrammarError
+from ..limits import DEFAULT_LIMITS, MIB
+from ..regex import parse_pattern
+from . import numbers
+from .context import Context
+from .documents import Subschema, brief
+from .drafts import NUMBER_KEYWORDS, STRING_KEYWORDS, lookalike
+from .formats import FORMATS
+from .shapes import EVERYTHING, FALSE, NULL, TRUE, Language, Numbers, Strings, Values, join
+
+_TYPES = {
+    "null": Values(NULL),
+    "boolean": Values(FALSE | TRUE),
+    "integer": Values(numbers=(Numbers(numbers.INTEGERS),)),
+    "number": Values(numbers=EVERYTHING.numbers),
+    "string": Values(strings=EVERYTHING.strings),
+    "array": Values(arrays=EVERYTHING.arrays),
+    "object": Values(objects=EVERYTHING.objects),
+}
+_TYPES_WITH_PLAIN_INTEGERS = {**_TYPES, "integer": Values(numbers=(Numbers(numbers.PLAIN_INTEGERS),))}
+_FORMAT_NAMES = frozenset(FORMATS)
+
+# Equal patterns must be one object: that is how shapes and sets of keys are known to be the same.
+_patterns: Cache[Any, Language] = Cache(16 * MIB)
+_formats: dict[str, Language] = {}
+
+
+def count(schema: Subschema, keyword: str, context: Context) -> int | None:
+    if keyword not in schema.keywords:
+        return None
+    value = schema.raw[keyword]
+    if not _is_number(value) or value < 0 or value != int(value):
+        raise schema.malformed(keyword, "a whole number from 0")
+    if value > context.limits.max_repeat:
+        # Such maxima are mostly a language's greatest integer. No output comes near, so cutting them is sound.
+        if keyword.startswith("max"):
+            return context.limits.max_repeat
+        raise context.limits.exceeded("max_repeat", keyword, pointer=schema.pointer(keyword))
+    return int(value)
+
+
+def pattern_language(
+    pattern: str, schema: Subschema, steps: tuple[str, ...], context: Context
+) -> Language | None:
+    """None if it has been given up."""
+    key = pattern if context.limits is DEFAULT_LIMITS else (pattern, context.limits)
+    if known := _patterns.get(key):
+        return known
+    try:
+        language = Language(parse_pattern(pattern, context.limits))
+    except GrammarError as error:
+        if context.options.strict:
+            error.pointer = schema.pointer(*steps)
+            raise
+        context.give_up(schema.pointer(*steps), error.cause, "")
+        return None
+    return _patterns.put(key, language, 1024 + 256 * len(pattern))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (isinstance(value, float | Decimal) and math.isfinite(value))
+
+
+def _has_plain_integers(schema: Subschema, context: Context) -> bool:
+    return schema.scope.draft.plain_integers or context.options.plain_integers
+
+
+def of_types(schema: Subschema, context: Context) -> Values:
+    types = _TYPES_WITH_PLAIN_INTEGERS if _has_plain_integers(schema, context) else _TYPES
+    names = schema.raw["type"]
+    if type(names) is str and names in types and "nullable" not in schema.keywords:
+        return types[names]
+    names = names if isinstance(names, list) else [names]
+    for name in names:
+        if not isinstance(name, str) or name not in types:
+            raise GrammarError(
+                f"{brief(name)} is not a JSON type",
+                pointer=schema.pointer("type"),
+                fix=f"use one of {', '.join(types)}, or a list of them",
+            )
+    nullable = "nullable" in schema.keywords and schema.raw["nullable"] is True
+    return join(*[types[name] for name in names], *[types["null"]] * nullable)
+
+
+def not_of_types(schema: Subschema, context: Context) -> Values:
+    allowed = of_types(schema, context)
+    others = numbers.NOT_PLAIN_INTEGERS if _has_plain_integers(schema, context) else numbers.NON_INTEGERS
+    rest: tuple[Numbers, ...] = () if allowed.numbers is EVERYTHING.numbers else (Numbers(others),)
+    return Values(
+        EVERYTHING.constants & ~allowed.constants,
+        rest if allowed.numbers else EVERYTHING.numbers,
+        () if allowed.strings else EVERYTHING.strings,
+        () if allowed.arrays else EVERYTHING.arrays,
+        () if allowed.objects else EVERYTHING.objects,
+    )
+
+
+def listed(schema: Subschema, keyword: str, context: Context) -> tuple[Values, list[Any]]:
+    """The scalars of an `enum` or `const`, and its arrays and objects."""
+    choices = [schema.raw["const"]] if keyword == "const" else schema.raw["enum"]
+    if not isinstance(choices, list):
+        raise schema.malformed("enum", "an array")
+    if len(choices) > context.limits.max_choices:
+        raise context.limits.exceeded("max_choices", "the enum's length", pointer=schema.pointer("enum"))
+    constants, texts, amounts, containers = 0, [], [], []
+    for choice in choices:
+        if type(choice) is str:
+            texts.append(choice)
+        elif choice is None or isinstance(choice, bool):
+            constants |= NULL if choice is None else TRUE if choice else FALSE
+        elif _is_number(choice):
+            amounts.append(choice)
+        elif isinstance(choice, dict | list):
+            containers.append(choice)
+        else:
+            raise GrammarError(
+                f"{brief(choice)} is not a JSON value", pointer=schema.pointer(keyword), fix="remove it"
+            )
+    return Values(
+        constants,
+        (Numbers(only=tuple(dict.fromkeys(amounts))),) if amounts else (),
+        (Strings(only=tuple(dict.fromkeys(texts))),) if texts else (),
+    ), containers
+
+
+def unlisted(scalars: Values) -> Values:
+    """Every value but the scalars that `listed` gave."""
+    gaps = EVERYTHING.numbers
+    if scalars.numbers:
+        points = sorted(scalars.numbers[0].only or ())
+        between = [numbers.at_least(a, True).meet(numbers.at_most(b, True)) for a, b in pairwise(points)]
+        shapes = [numbers.at_most(points[0], True), *between, numbers.at_least(points[-1], True)]
+        gaps = tuple(Numbers(shape) for shape in shapes if shape)
+    texts = (Strings(without=frozenset(scalars.strings[0].only or ())),) if scalars.strings else None
+    constants = EVERYTHING.constants & ~scalars.constants
+    return Values(constants, gaps, texts or EVERYTHING.strings, EVERYTHING.arrays, EVERYTHING.objects)
+
+
+def number_tests(schema: Subschema, passing: bool) -> list[Numbers]:
+    """For each keyword about numbers, those that pass it, or those that fail it."""
+    tests = []
+    for keyword in sorted(schema.keywords & NUMBER_KEYWORDS):
+        value = schema.raw[keyword]
+        exclusive = keyword.startswith("exclusive")
+        if exclusive and isinstance(value, bool):
+            continue
+        lower = keyword.endswith("inimum")
+        if not _is_number(value) and (keyword == "multipleOf" or value != (-math.inf if lower else math.inf)):
+            raise schema.malformed(keyword, "a finite number")
+        if keyword == "multipleOf" and value <= 0:
+            raise schema.malformed(keyword, "a number above 0")
+        exclusive = exclusive or schema.raw.get(f"exclusiveM{keyword[1:]}") is True
+        try:
+            if keyword == "multipleOf":
+                tests.append(Numbers((numbers.multiple_of if passing else numbers.not_multiple_of)(value)))
+            elif _is_number(value):
+                bound = numbers.at_least if lower == passing else numbers.at_most
+                tests.append(Numbers(bound(value, exclusive == passing)))
+        except GrammarError as error:
+            error.pointer = schema.pointer(keyword)
+            raise
+    return tests
+
+
+def string_tests(schema: Subschema, passing: bool, context: Context) -> list[Strings]:
+    """For each keyword about strings, those that pass it, or those that fail it."""
+    tests = []
+    if low := count(schema, "minLength", context):
+        tests.append(Strings(low=low) if passing else Strings(high=low - 1))
+    if (high := count(schema, "maxLength", context)) is not None:
+        tests.append(Strings(high=high) if passing else Strings(low=high + 1))
+    for keyword in sorted(schema.keywords & STRING_KEYWORDS - {"minLength", "maxLength"}):
+        text = schema.raw[keyword]
+        if not isinstance(text, str):
+            raise schema.malformed(keyword, "a string")
+        if keyword == "pattern":
+            language = pattern_language(text, schema, ("pattern",), context)
+            tests.append(
+                Strings((language if passing else language.complement(),)) if language else Strings()
+            )
+        elif text in FORMATS:
+            form = FORMATS[text]()
+            language = _formats.setdefault(text, Language(form.regex, form.outer))
+            if passing:
+                tests.append(Strings((language,), form.min_chars, form.max_chars))
+            else:
+                tests.append(Strings((language.complement(),)))
+        elif len(text) <= 32 and (meant := lookalike(text, _FORMAT_NAMES)):
+            context.warnings[f"{schema.pointer('format')} constrains nothing: did you mean {meant!r}?"] = None
+    return tests
