@@ -47,7 +47,7 @@ def lark(
 
 def looks_like_gbnf(text: str) -> bool:
     """Whether the first thing after any comments is `name ::=`, which no Lark grammar starts with."""
-    return starts_like_gbnf(text.removeprefix("\ufeff").replace("\r", "\n"))
+    return starts_like_gbnf(text.removeprefix("\ufeff"))
 
 
 def folder_names(paths: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:

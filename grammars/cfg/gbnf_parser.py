@@ -21,22 +21,23 @@ from .source import SURROGATE, Source, shorten
 # Each pattern can match a text in one way only, so none backtracks for long.
 _NAME = r"[A-Za-z0-9_-]+"
 _DOTTED = r"[A-Za-z0-9_.-]+"
-_QUOTED = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
-_GAP = r"\s*(?:#[^\n]*(?:\n|\Z)\s*)*"
+_QUOTED = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_GAP = r"\s*(?:#[^\r\n]*(?:[\r\n]|\Z)\s*)*"
 _ATTRIBUTES = rf'\[(?:[^"\[\]\n]|{_QUOTED}){{1,200}}\]'
 _SPACE = re.compile(_GAP)
 _HEAD = re.compile(rf"({_DOTTED})({_ATTRIBUTES})?{_GAP}::=")
 _LINE_HEAD = re.compile(rf"^[ \t]*({_DOTTED})(?:{_ATTRIBUTES})?\s*::=", re.MULTILINE)
+_LINE_END = re.compile(r"[\r\n]")
 _WORD = re.compile(_NAME)
 _LONG_WORD = re.compile(r"[A-Za-z0-9_.-]{1,256}")
 _STRING = re.compile(_QUOTED)
-_CLASS = re.compile(r"\[(\^?)([^\]\\\n]*(?:\\.[^\]\\\n]*)*)\]")
+_CLASS = re.compile(r"\[(\^?)([^\]\\]*(?:\\.[^\]\\]*)*)\]")
 _CHAR = re.compile(r"\\(?:x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)|[^\\]")
 _ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
 _COUNTS = re.compile(r"\{\s*([0-9]+)\s*(?:(,)\s*(?:(-1|[0-9]+)\s*)?)?\}")
 _TOKEN = re.compile(r"(!?)(<\[([0-9]{1,10})\]>|<[^>\n]*>)")
 _SYMBOL = re.compile(
-    rf'(?:"(?:[^"\\\n]|\\.)*"?|\[(?:[^\]\\\n]|\\.)*\]?|<[^>\n]*>?|\{{[^}}]*\}}?|{_NAME}|::=|[|)*+?.]|#.*){_GAP}'
+    rf'(?:"(?:[^"\\]|\\.)*"?|\[(?:[^\]\\]|\\.)*\]?|<[^>\n]*>?|\{{[^}}]*\}}?|{_NAME}|::=|[|)*+?.]|#.*){_GAP}'
 )
 _KEYWORD = re.compile(r"([a-z_]+)\s*=")
 _ATTRIBUTE = re.compile(rf"([A-Za-z_]+)\s*(?:=\s*(?:{_QUOTED}|[^,\]]*))?")
@@ -68,6 +69,7 @@ class Parser:
         self._limits = builder.budget.limits
         self._rules: dict[str, Rule] = {}
         self._at = 0
+        self._multiline: dict[str, int] = {}
         self._names = set(_LINE_HEAD.findall(self._text))
         self._has_dotted_names = any("." in name for name in self._names)
 
@@ -176,7 +178,7 @@ class Parser:
         return self._close(groups[0])
 
     def _at_head(self, last_end: int) -> bool:
-        return self._text.find("\n", last_end, self._at) >= 0 and bool(_HEAD.match(self._text, self._at))
+        return bool(_LINE_END.search(self._text, last_end, self._at) and _HEAD.match(self._text, self._at))
 
     def _close(self, group: _Group) -> Node:
         if len(group.arms) >= self._limits.max_choices:
@@ -224,8 +226,18 @@ class Parser:
         found = self._take(_LONG_WORD if dotted and "." in dotted[0] and dotted[0] in self._names else _WORD)
         return found[0] if found else None
 
+    def _literal(self, pattern: re.Pattern[str], kind: str, closer: str) -> re.Match[str]:
+        """It may span lines, as in llama.cpp. The first that does is blamed if one is left open."""
+        found = self._take(pattern)
+        if found is None:
+            offset = self._multiline.get(kind, self._at)
+            raise self._error(f"this {kind} is never closed", f"end it with {closer}", offset)
+        if "\n" in found[0]:
+            self._multiline.setdefault(kind, found.start())
+        return found
+
     def _string(self) -> str:
-        found = self._expect(_STRING, "this string is never closed", 'end it with " on the same line')
+        found = self._literal(_STRING, "string", '"')
         if "\\" not in found[0]:
             return found[0][1:-1]
         self._spend(found[0].count("\\") // 4)
@@ -235,7 +247,7 @@ class Parser:
         return text
 
     def _class(self) -> Node:
-        found = self._expect(_CLASS, "this character class is never closed", "end it with ] on the same line")
+        found = self._literal(_CLASS, "character class", "]")
         self._spend(len(found[2]) // 4)
         items = list(_CHAR.finditer(self._text, *found.span(2)))
         codes = [ord(self._unescape(item[0], item.start())) for item in items]

@@ -23,7 +23,7 @@ Token: TypeAlias = Any
 
 _BUNDLED = ("common", "lark", "python", "unicode")
 _LEXEME = re.compile(
-    r"""(?P<skip>(?://|\#)[^\n]*|\\[ ]*\n) | (?P<space>\s+) | (?P<open>[(\[{]) | (?P<close>[)\]}])
+    r"""(?P<skip>(?://|\#)[^\n]*|\\[ ]*\r?\n) | (?P<space>\s+) | (?P<open>[(\[{]) | (?P<close>[)\]}])
     | "[^"\\\n]*(?:\\.[^"\\\n]*)*" | /[^/\\]*(?:\\[\s\S][^/\\]*)*/ | (?P<unclosed>["/]) | \w+ | .""",
     re.VERBOSE,
 )
@@ -96,10 +96,9 @@ def _screen(source: Source, budget: Budget) -> str:
             kind = "string" if piece == '"' else "regex"
             raise source.error(found.start(), f"this {kind} is never closed", f"end it with {piece}")
         if found.lastgroup == "space":
-            before, newline, after = piece.rpartition("\n")
-            pieces.append(" " * len(before) + newline + " " * len(after))
+            pieces.append(("\n" if "\n" in piece else " ").ljust(len(piece)))
             continue
-        pieces.append(piece)
+        pieces.append(piece.replace("\r", " ") if found.lastgroup == "skip" else piece)
         depth += (found.lastgroup == "open") - (found.lastgroup == "close")
         try:
             budget.spend(2 + len(piece) // 32)

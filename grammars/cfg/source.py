@@ -38,7 +38,7 @@ class Source:
 
 
 def read_source(text: str, limits: Limits, name: str | None = None) -> Source:
-    """`text` without a byte-order mark, and with every line ended by a line feed."""
+    """`text` without a byte-order mark."""
     if not isinstance(text, str):
         raise TypeError(f"a grammar is a str, not {type(text).__name__}: for a file, pass its decoded text")
     if (
@@ -46,7 +46,7 @@ def read_source(text: str, limits: Limits, name: str | None = None) -> Source:
         > limits.max_source_bytes
     ):
         raise limits.exceeded("max_source_bytes", f"the size of {name or 'the grammar'}")
-    source = Source(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), name)
+    source = Source(text.removeprefix("\ufeff"), name)
     if found := SURROGATE.search(source.text):
         raise source.error(found.start(), "a lone surrogate is not a character", "decode the file as UTF-8")
     return source

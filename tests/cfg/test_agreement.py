@@ -29,6 +29,8 @@ def earley(text, start="start"):
             parser.parse(sentence)
         except real_lark.UnexpectedInput:
             return False
+        except RuntimeError as error:  # Lark's own fault on some texts, raised only when it has two parses
+            assert "multiple start symbol items" in str(error)
         return True
 
     return parses

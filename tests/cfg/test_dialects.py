@@ -72,6 +72,13 @@ def test_language(front, source, accepted, rejected):
         assert [text for text in accepted + rejected if grammar.matches(text)] == accepted
 
 
+def test_line_breaks_inside_gbnf_literals_are_text():
+    grammar = gbnf('root ::= [^\r\n]+ end # comment\rend ::= "\r\n"')
+    assert grammar.matches("a\r\n")
+    assert not grammar.matches("a\r\r\n")
+    assert not grammar.matches("a\n")
+
+
 def test_reported_faults(smollm_tokenizer, smollm_vocabulary):
     cases = [case for case in shared_cases("reported-faults.jsonl") if case["kind"] in ("lark", "gbnf")]
     assert cases

@@ -14,7 +14,7 @@ ERRORS = [
     (gbnf, 'root ::= "a" none\nnone ::= []', 2, 1, "unsatisfiable: 'none' matches no text"),
     (gbnf, 'root ::= "a"\nroot ::= "b"', 2, 1, "defined twice"),
     (gbnf, 'root = "a"', 1, 1, "expected a rule"),
-    (gbnf, 'root ::= "a\n"', 1, 10, "never closed"),
+    (gbnf, 'root ::= "a\nb ::= "b"', 1, 10, "never closed"),
     (gbnf, "root ::= [a", 1, 10, "never closed"),
     (gbnf, 'root ::= ("a"\nb ::= "b"', 1, 10, "never closed"),
     (gbnf, 'root ::= "a")', 1, 13, "closes nothing"),
