@@ -16,7 +16,7 @@ from contextlib import suppress
 
 from ..grammars import GrammarError
 from ..grammars.json_grammar import json_schema
-from ..grammars.program import Program, flatten
+from ..grammars.program import Program
 
 _NICENESS = 10  # the model keeps its cores
 
@@ -72,7 +72,7 @@ def serve() -> None:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 try:
-                    outcome = flatten(json_schema(pickle.loads(pickled_schema))._root, None)
+                    outcome = json_schema(pickle.loads(pickled_schema))._text_program
                 except Exception as error:
                     outcome = error
             pickle.dump((outcome, [warning.message for warning in caught]), replies)

@@ -6,16 +6,19 @@ of this process lowers a schema only if that takes about a millisecond; the rest
 
 from __future__ import annotations
 
+import json
 import pickle
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 from ..grammars import CompiledGrammar, Grammar, GrammarError, Limits, Vocabulary
 from ..grammars.cache import Cache
 from ..grammars.compiler import as_grammar, compile, compile_program
 from ..grammars.json_grammar import json_schema
 from ..grammars.limits import MIB
+from ..grammars.partial import parse_partial
 from ..grammars.program import Program
 from .compile_worker import CompileWorker
 
@@ -24,10 +27,37 @@ _QUICK_LIMITS = Limits(max_work=1000)
 _NUM_WORKERS = 2  # so that one slow schema does not hold up every other
 
 
+class Reader(Protocol):
+    """The part of a `Grammar` that turns a text into its value."""
+
+    def parse(self, text: str) -> Any: ...
+    def _parse_partial(self, text: str) -> Any: ...
+    def _reasoning(self, text: str) -> str | None: ...
+
+
 class Compiled(NamedTuple):
     grammar: CompiledGrammar
-    reader: Grammar
-    """Turns a text into its value."""
+    reader: Reader
+
+
+class _SchemaReader:
+    """For a schema whose grammar was made in another process."""
+
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+
+    @cached_property
+    def _schema(self) -> Any:
+        return pickle.loads(self._pickled)
+
+    def parse(self, text: str) -> Any:
+        return json.loads(text)
+
+    def _parse_partial(self, text: str) -> Any:
+        return parse_partial(text, self._schema)
+
+    def _reasoning(self, text: str) -> None:
+        return None
 
 
 class Compiler:
@@ -48,7 +78,7 @@ class Compiler:
             if pickled is None:
                 grammar = as_grammar(constraint)
             elif (program := self._programs.get(pickled)) is not None:
-                future.set_result(self._load(program))
+                future.set_result(self._load(program, pickled))
                 return future
             elif len(pickled) > _MAX_QUICK_BYTES or (quick := _quickly(constraint)) is None:
                 return self._threads.submit(self._in_worker, pickled)
@@ -73,11 +103,10 @@ class Compiler:
             finally:
                 self._idle.put(worker)
             self._programs.put(pickled, program, len(pickled) + len(program))
-        return self._load(program)
+        return self._load(program, pickled)
 
-    def _load(self, program: Program) -> Compiled:
-        # A raw schema's value is its JSON, whatever the schema.
-        return Compiled(compile_program(program, self._vocabulary), json_schema(True))
+    def _load(self, program: Program, pickled: bytes) -> Compiled:
+        return Compiled(compile_program(program, self._vocabulary), _SchemaReader(pickled))
 
 
 def _pickled(constraint: Any) -> bytes | None:

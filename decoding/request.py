@@ -12,8 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from queue import SimpleQueue
 
-from ..grammars import Grammar
-from .compiling import Compiled
+from .compiling import Compiled, Reader
 from .results import Chunk, RequestStatistics, Result
 from .sequence import Sequence
 
@@ -136,7 +135,7 @@ def _held_back(text: str, stops: Iterable[str]) -> int:
     return max(starts, default=0)
 
 
-def _partial(reader: Grammar, text: str) -> object:
+def _partial(reader: Reader, text: str) -> object:
     try:
         return reader._parse_partial(text)
     except Exception:  # a preview must not end the stream: the last chunk reports any real fault
