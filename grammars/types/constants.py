@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import SchemaValidator
 
-from .place import Core, Place, Schema
+from .place import Core, Place, Schema, any_of
 
 _CHECKS: dict[str, Callable[[Any, Any], bool]] = {
     "gt": operator.gt,
@@ -47,4 +47,9 @@ def constants(core: Core, members: Iterable[Any], place: Place) -> Schema:
             "Pydantic loads none of these values from JSON" + " keys" * place.is_key,
             "use strings, or an Enum that derives from str or int",
         )
-    return {"type": "null"} if values == [None] else {"enum": values}
+    if values == [None]:
+        return {"type": "null"}
+    whole = [value for value in values if type(value) is int]
+    others = [value for value in values if type(value) is not int]
+    # "integer" keeps a whole number from being spelled 1.0, which a strict IntEnum does not take.
+    return any_of([{"type": "integer", "enum": whole}] * bool(whole) + [{"enum": others}] * bool(others))

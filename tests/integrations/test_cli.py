@@ -19,7 +19,7 @@ def run(*arguments, stdin=None):
 
 
 def records(text):
-    rows = [json.loads(line) for line in text.split("\n") if line.startswith("{")]
+    rows = [json.loads(line) for line in re.findall(r'\{"index".*', text)]
     return sorted(rows, key=lambda row: row["index"])
 
 

@@ -197,6 +197,7 @@ CASES = {
     "byte-size": (p.ByteSize, ["12", '"1.5GiB"'], ['"1 parsec"']),
     "zone": (zoneinfo.ZoneInfo, ['"Europe/Paris"'], ['"Europe/Atlantis"']),
     "enums": (tuple[Colour, Level, Mixed], ['["red", 2, "x"]'], ['["red", 2, [1, 2]]']),
+    "strict-enum": (where(Level, strict=True), ["2"], ["2.0"]),
     "literal": (Literal["a", 1, None, Colour.RED], ['"red"', "null", "1"], ['"b"', "1.0"]),
     "list": (where(list[int], min_length=1, max_length=2), ["[1, 1]"], ["[]", "[1, 2, 3]"]),
     "sequence": (where(Sequence[bool], min_length=2), ["[true, true]"], ["[true]"]),
