@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 import transformers
 
+import maskahead as ma
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(<!-- not run[^\n]*-->\n+)?```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -35,12 +37,19 @@ def models_load_once():
         yield
 
 
+def close_generators(names):
+    for value in names.values():
+        if isinstance(value, ma.Generator):
+            value.close()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page_runs(page, models_load_once, tmp_path, monkeypatch):
+def test_page_runs(page, models_load_once, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     module = types.ModuleType("page")  # a real module, where dataclasses and Pydantic can look names up
     monkeypatch.setitem(sys.modules, "page", module)
     text = page.read_text(encoding="utf-8")
+    request.addfinalizer(lambda: close_generators(vars(module)))
     for block in BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(2))  # so that a traceback has the page's lines
         if not block[1]:
@@ -56,7 +65,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(("script", "expected"), [("extract.py", "Address(city="), ("classify.py", "%")])
 def test_example_runs(script, expected, models_load_once, capsys):
-    runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+    close_generators(runpy.run_path(str(ROOT / "examples" / script), run_name="__main__"))
     printed = capsys.readouterr().out
     assert expected in printed
     assert "GenerationError" not in printed
