@@ -63,6 +63,12 @@ def _has_value(grammar: Grammar) -> bool:
     return not isinstance(grammar, Piece) and type(grammar).parse is not Grammar.parse
 
 
+def _may_reason(grammar: Grammar) -> bool:
+    if isinstance(grammar, Combination):
+        return grammar._reasons
+    return type(grammar)._reasoning is not Grammar._reasoning
+
+
 def _value(node: Derivation) -> Any:
     if isinstance(node.grammar, Combination):
         return node.grammar._read(node)
@@ -121,7 +127,7 @@ class Combination(Composite):
         return None if node is None else self._read(node)
 
     def _reasoning(self, text: str) -> str | None:
-        node = self._derive(text, True) if self._reads_parts() else None
+        node = (self._derive(text, False) or self._derive(text, True)) if self._reasons else None
         return None if node is None else self._read_reasoning(node)
 
     def _reads_parts(self) -> bool:
@@ -129,7 +135,7 @@ class Combination(Composite):
 
     @cached_property
     def _reasons(self) -> bool:
-        return any(isinstance(part, Combination) and part._reasons for part in self._parts)
+        return any(map(_may_reason, self._parts))
 
     def _derive(self, text: str, partial: bool) -> Derivation | None:
         return derive(self, text, partial=partial)
@@ -159,7 +165,7 @@ class Concatenation(Combination):
 
     @cached_property
     def _reasons(self) -> bool:
-        return self._thinks or any(isinstance(part, Combination) and part._reasons for part in self._parts)
+        return self._thinks or any(map(_may_reason, self._parts))
 
     def _derive(self, text: str, partial: bool) -> Derivation | None:
         # "Think, then answer" is read again after every token of a stream, so it skips the search.
@@ -256,8 +262,8 @@ class Repetition(Combination):
 
     def _steps(self, stage: int, num_chars: int, at_end: bool) -> Iterator[_Step]:
         # Counts beyond the text's length differ only in empty repeats, so they are not told apart.
-        low = min(self.low, num_chars + 1)
-        unbounded = self.high is None or self.high > num_chars + 1
+        low = min(self.low, num_chars + 2)
+        unbounded = self.high is None or self.high > num_chars + 2
         done: list[_Step] = [((), None)] if stage >= low else []
         more: list[_Step] = []
         if unbounded or stage != self.high:

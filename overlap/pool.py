@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from ..grammars import Matcher, MatcherError, _core
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from .foreign import MixedJob
 
 
 class MaskJob:
@@ -14,7 +20,7 @@ class MaskJob:
 
     __slots__ = ("_native",)
 
-    def __init__(self, native: _core.Job) -> None:
+    def __init__(self, native: _core.Job | MixedJob) -> None:
         self._native = native
 
     def wait(self) -> dict[int, MatcherError]:
@@ -57,14 +63,29 @@ class MaskPool:
         Each matcher first accepts `tokens[i]`, unless that is negative.
         """
         cursors = [None if matcher is None else matcher._cursor for matcher in matchers]
-        return MaskJob(self._native.submit(cursors, mask, tokens, rows))
+        try:
+            return MaskJob(self._native.submit(cursors, mask, tokens, rows))
+        except TypeError:  # raised before any work starts; asking first would cost every batch a loop
+            if all(cursor is None or isinstance(cursor, _core.Cursor) for cursor in cursors):
+                raise
+        from .foreign import MixedJob
+
+        return MaskJob(MixedJob(self._native, self._threads, self.num_threads, cursors, mask, tokens, rows))
+
+    @cached_property
+    def _threads(self) -> Executor:
+        """For matchers of the xgrammar backend, which can be called only from Python."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(max(1, self.num_threads), "maskahead")
 
     def prefetch(self, matcher: Matcher) -> None:
         """Start on the matcher's mask if it is not cached, so that a later `fill_mask` only copies it.
 
         The matcher stays free to use: a call on it waits for the work in hand.
         """
-        self._native.prefetch(matcher._cursor)
+        if isinstance(matcher._cursor, _core.Cursor):
+            self._native.prefetch(matcher._cursor)
 
 
 def _usable_cores() -> int:

@@ -64,7 +64,9 @@ def tools(
     if isinstance(tools, str | bytes | dict) or not isinstance(tools, Iterable):
         raise TypeError(f"tools() takes a list of tools, not a {type(tools).__name__}: write tools([...])")
     if not isinstance(parallel, bool) or reasoning not in (True, False, "auto") or not isinstance(model, str):
-        raise TypeError("parallel is True or False, reasoning is True, False or 'auto', and model is a string")
+        raise TypeError(
+            "parallel is True or False, reasoning is True, False or 'auto', and model is a string"
+        )
     given = list(tools)
     if len(given) > limits.max_choices:
         raise limits.exceeded("max_choices", "the number of tools")
@@ -86,7 +88,9 @@ def tools(
     fields = turn_format(model, [tool.name for tool in offered], choice, parallel, mode, response is not None)
     places = {name: index for index, name in enumerate(known)}
     slots = [(tool.parameters, f"/{places[tool.name]}/parameters") for tool in offered]
-    return ToolsGrammar(fields, Contents(strict, limits, [*slots, (response, "/response")]), offered, model, recipe)
+    return ToolsGrammar(
+        fields, Contents(strict, limits, [*slots, (response, "/response")]), offered, model, recipe
+    )
 
 
 _tools = tools  # under a name that its own argument does not hide
@@ -106,14 +110,22 @@ def _read_choice(choice: Any, known: dict[str, Tool]) -> tuple[str, list[Tool]]:
         by_function = [tool.name for tool in known.values() if tool.function == choice]
         mode, names = "named", by_function or [_name_of(choice)]
     for name in names:
-        if not isinstance(name, str) or name not in known or mode not in ("auto", "required", "none", "named"):
+        if (
+            not isinstance(name, str)
+            or name not in known
+            or mode not in ("auto", "required", "none", "named")
+        ):
             raise GrammarError(
                 f"tool_choice names no tool: {choice!r:.100}",
                 fix=f"use 'auto', 'required', 'none' or one of {', '.join(list(known)[:20])}",
             )
     if mode == "required" and not names:
-        raise GrammarError("unsatisfiable: a call is required, and there are no tools", fix="give at least one")
-    return (mode, [known[name] for name in dict.fromkeys(names)]) if names and mode != "none" else ("none", [])
+        raise GrammarError(
+            "unsatisfiable: a call is required, and there are no tools", fix="give at least one"
+        )
+    return (
+        (mode, [known[name] for name in dict.fromkeys(names)]) if names and mode != "none" else ("none", [])
+    )
 
 
 def _name_of(reference: Any) -> Any:
@@ -123,7 +135,12 @@ def _name_of(reference: Any) -> Any:
 
 class ToolsGrammar(TagGrammar):
     def __init__(
-        self, fields: Any, contents: Contents, offered: Sequence[Tool], model: str, recipe: Callable[[], Grammar]
+        self,
+        fields: Any,
+        contents: Contents,
+        offered: Sequence[Tool],
+        model: str,
+        recipe: Callable[[], Grammar],
     ) -> None:
         lowering = Lowering(contents, contents.limits)
         self._turn = lowering.lower(Spec(fields, "", contents.limits))
@@ -165,7 +182,9 @@ class ToolsGrammar(TagGrammar):
     def _reasoning(self, text: str) -> str | None:
         node = derive(self._turn, text) or derive(self._turn, text, partial=True)
         leaves = [] if node is None else node.leaves()
-        thoughts = [leaf.text for leaf in leaves if isinstance(leaf.grammar, FreeText) and leaf.grammar.thinking]
+        thoughts = [
+            leaf.text for leaf in leaves if isinstance(leaf.grammar, FreeText) and leaf.grammar.thinking
+        ]
         return "".join(thoughts) if thoughts else None
 
     def _reply(self, node: Derivation) -> Reply:
@@ -181,17 +200,15 @@ class ToolsGrammar(TagGrammar):
         return Reply(calls, "".join(content).strip(), response)
 
     def _describe(self) -> str | None:
-        from ..describe import describe_schema
-
         lines = ["You can call these tools:"] if self._offered else []
         for index, tool in enumerate(self._offered):
-            shape = describe_schema(self._contents.filled[index].schema).partition("\n")[2]
+            shape = self._contents.filled[index]._describe().partition("\n")[2]
             summary = " ".join(tool.description.partition("\n\n")[0].split())
             lines.append(f"{tool.name}: {summary}".removesuffix(": ") + f"\n{shape}")
         if self._offered:
             lines.append(f"Write a call like this:\n{_example_call(self._model)}")
         if answer := self._contents.filled.get(len(self._offered)):
-            lines.append(("To answer without a tool: " if self._offered else "") + (answer._describe() or ""))
+            lines.append(("To answer without a tool: " if self._offered else "") + answer._describe())
         return "\n\n".join(lines) or None
 
 

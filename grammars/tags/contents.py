@@ -1,22 +1,25 @@
-"""The schemas inside a structural tag."""
+"""The schemas inside a structural tag, and the slots that stand for a tool's."""
 
 from __future__ import annotations
 
-import json
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import Any
 
-from .. import ir
+from ..errors import SchemaWarning
 from ..grammar import Grammar
+from ..json_grammar import JsonGrammar, json_schema
 from ..limits import Limits
+from ..schema import source
+from .reading import to_json
+from .schemas import Options, lower_schema
 from .spec import Spec
-from .styles import STYLES, Style
-
-if TYPE_CHECKING:
-    from ..json_grammar import JsonGrammar
+from .styles import STYLES
 
 _SLOT = "$maskahead-slot"
+_WORK_FOR_A_SCHEMA = 16
+_MAX_WARNINGS = 10
 
 
 def slot(index: int) -> dict[str, int]:
@@ -24,33 +27,49 @@ def slot(index: int) -> dict[str, int]:
     return {_SLOT: index}
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
-    style: str
-    any_order: bool
-    max_whitespace: int | None
-    excludes: tuple[str, ...]
-
-
 class SchemaPart(Grammar):
-    """One schema in one style. It has its own identity, so a derivation tells which tool was called."""
+    """One schema or type in one style. Each slot has its own, so a derivation tells which tool was called."""
 
-    def __init__(self, root: ir.Expr, as_json: JsonGrammar, style: Style | None, slot: int | None) -> None:
-        self._root = root
-        self._as_json = as_json
-        self._style = style
-        self.given_up = as_json.relaxed
+    def __init__(self, given: Any, options: Options, slot: int | None, strict: bool, limits: Limits) -> None:
+        if isinstance(given, str):
+            given = source.parse_schema(given, limits)
+        is_type = slot is not None and not isinstance(given, dict | bool | list | str | int | float)
+        schema = given
+        if is_type:
+            from ..types import read_type
+
+            schema = read_type(given).schema
+        self._data = source.snapshot(schema, limits)
+        self._root, spent = lower_schema(self._data, options, is_type, strict, limits)
+        for note in sorted(spent.warnings)[:_MAX_WARNINGS]:
+            warnings.warn(note, SchemaWarning, stacklevel=2)
         self.slot = slot
+        self.given_up = tuple(spent.relaxed)
+        self.work = spent.work + _WORK_FOR_A_SCHEMA
+        self._type = given if is_type else None
+        self._style = STYLES[options.style]
+        self._reader = partial(
+            json_schema, key_order="any", whitespace="flexible", strict=False, limits=limits
+        )
+
+    @property
+    def schema(self) -> Any:
+        return source.restore(self._data)
+
+    @cached_property
+    def _as_json(self) -> JsonGrammar:
+        return self._reader(self.schema if self._type is None else self._type)
 
     def parse(self, text: str) -> Any:
-        if self._style is not None:
-            from .reading import to_json
-
-            text = to_json(text, self._style, self._as_json)
-        return self._as_json.parse(text)
+        return self._as_json.parse(text if self._style is None else to_json(text, self._style, self._as_json))
 
     def _parse_partial(self, text: str) -> Any:
         return self._as_json._parse_partial(text) if self._style is None else None
+
+    def _describe(self) -> str:
+        from ..describe import describe_schema
+
+        return describe_schema(self.schema)
 
 
 class Contents:
@@ -58,7 +77,7 @@ class Contents:
 
     def __init__(self, strict: bool, limits: Limits, slots: Sequence[tuple[Any, str]] = ()) -> None:
         self.limits = limits
-        self.filled: dict[int, JsonGrammar] = {}
+        self.filled: dict[int, SchemaPart] = {}
         self._strict = strict
         self._slots = slots
         self._parts: dict[tuple[int | str, Options], SchemaPart] = {}
@@ -77,18 +96,16 @@ class Contents:
         return None if index is None else self._slots[index][1]
 
     def lower(self, schema: Any, options: Options) -> tuple[SchemaPart, int]:
-        """The part, and the steps of work that it cost."""
-        from ..json_grammar import json_schema
-
+        """The part, and the steps of work that it cost. Some families repeat each schema several times."""
         index = self.slot_of(schema)
-        key = (json.dumps(schema) if index is None else index, options)
+        key = (repr(schema) if index is None else index, options)
         if key in self._parts:
             return self._parts[key], 0
-        as_json = json_schema(schema if index is None else self._slots[index][0], whitespace="flexible", extra_keys=False, strict=self._strict, limits=self.limits)
+        given = schema if index is None else self._slots[index][0]
+        part = self._parts[key] = SchemaPart(given, options, index, self._strict, self.limits)
         if index is not None:
-            self.filled[index] = as_json
-        self._parts[key] = SchemaPart(as_json._root, as_json, STYLES[options.style], index)
-        return self._parts[key], 30
+            self.filled[index] = part
+        return part, part.work
 
 
 def fill_slots(fields: Any, contents: Contents) -> Any:

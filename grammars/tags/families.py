@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import GrammarError
@@ -25,11 +25,18 @@ def turn_format(
         ways.append(_with_an_answer(_ask_xgrammar(model, names, wanted, parallel, reasoning), parallel))
     if choice in ("auto", "none"):
         text = _ask_xgrammar(model, [], "none", parallel, reasoning)
-        ways.append(_with_an_answer(_responding(text, len(names)), False) if response else text)
+        if response:
+            answer = {"type": "json_schema", "json_schema": slot(len(names))}
+            ways.append(_with_an_answer(_answering(text, lambda _: answer), False))
+        else:  # XGrammar's text could spell a call, which would look like one and not be checked
+            triggers = _triggers(_ask_xgrammar(model, ["tool"], "auto", True, "disabled"))
+            ways.append(_answering(text, lambda free: free | {"excludes": [*free["excludes"], *triggers]}))
     return ways[0] if len(ways) == 1 else {"type": "or", "elements": ways}
 
 
-def _ask_xgrammar(model: str, names: Sequence[str], choice: Any, parallel: bool, reasoning: str) -> dict[str, Any]:
+def _ask_xgrammar(
+    model: str, names: Sequence[str], choice: Any, parallel: bool, reasoning: str
+) -> dict[str, Any]:
     from xgrammar import get_model_structural_tag
 
     tools: list[Any] = [
@@ -48,15 +55,19 @@ def _ask_xgrammar(model: str, names: Sequence[str], choice: Any, parallel: bool,
     return fields
 
 
-def _responding(fields: Any, index: int) -> Any:
-    """A turn of plain text, with the response in place of the text that is not reasoning."""
+def _answering(fields: Any, change: Callable[[dict[str, Any]], Any]) -> Any:
+    """A turn of plain text, with `change` made to the text that is not reasoning."""
     if isinstance(fields, list):
-        return [_responding(item, index) for item in fields]
+        return [_answering(item, change) for item in fields]
     if not isinstance(fields, dict) or _thinks(fields):
         return fields
     if fields.get("type") == "any_text":
-        return {"type": "json_schema", "json_schema": slot(index)}
-    return {name: _responding(value, index) for name, value in fields.items()}
+        return change(fields)
+    return {name: _answering(value, change) for name, value in fields.items()}
+
+
+def _triggers(fields: dict[str, Any]) -> list[str]:
+    return [*fields.get("triggers", []), *(t for part in fields.get("elements", []) for t in _triggers(part))]
 
 
 def _thinks(fields: dict[str, Any]) -> bool:
@@ -66,7 +77,7 @@ def _thinks(fields: dict[str, Any]) -> bool:
 
 
 def _with_an_answer(fields: dict[str, Any], many: bool) -> dict[str, Any]:
-    """Where a turn is any number of messages (Harmony), it might be none, or reasoning alone. Rule that out."""
+    """Where a turn is any number of messages (Harmony), rule out none at all, and reasoning alone."""
     if fields["type"] != "tags_with_separator":
         return fields
     thoughts = [tag for tag in fields["tags"] if _thinks(tag)]

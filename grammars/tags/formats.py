@@ -55,7 +55,7 @@ class Lowering:
         self._work = 0
         self.relaxed: list[Relaxation] = []
 
-    def lower(self, spec: Spec, inside: _Inside = _Inside()) -> Grammar:  # noqa: B008
+    def lower(self, spec: Spec, inside: _Inside = _Inside()) -> Grammar:
         self._spend(4, spec)
         kind = self._kind(spec)
         grammar = self._FORMATS[kind](self, spec, inside)
@@ -88,7 +88,9 @@ class Lowering:
         return Marker(text)
 
     def _json_schema(self, spec: Spec, inside: _Inside) -> Grammar:
-        style = "qwen_xml" if spec.any("type", None) == "qwen_xml_parameter" else spec.get("style", str, "json")
+        style = (
+            "qwen_xml" if spec.any("type", None) == "qwen_xml_parameter" else spec.get("style", str, "json")
+        )
         options = self._contents.options(spec, style)
         schema = spec.any("json_schema")
         place = self._contents.place(schema) or f"{spec.pointer}/json_schema"
@@ -114,7 +116,9 @@ class Lowering:
             raise spec.error("syntax", f"unknown syntax {syntax!r:.60}", "use 'ebnf' or 'lark'")
         self._spend(500 + len(source) // 2, spec)
         with _placed(f"{spec.pointer}/grammar"):
-            return lark(source, limits=self._limits) if syntax == "lark" else gbnf(source, limits=self._limits)
+            return (
+                lark(source, limits=self._limits) if syntax == "lark" else gbnf(source, limits=self._limits)
+            )
 
     def _avoided(self, spec: Spec, *more: str) -> list[str]:
         avoid = list(dict.fromkeys([*filter(None, more), *spec.markers("excludes")]))
@@ -310,13 +314,17 @@ def _any_tag(tags: list[tuple[Marker | Token, Grammar]]) -> Grammar:
     return Alternation(tuple(Concatenation(tag) for tag in tags), root)
 
 
-def _at_least_one(spec: Spec, tags: list[tuple[Marker | Token, Grammar]], free: Grammar, loop: bool) -> Grammar:
+def _at_least_one(
+    spec: Spec, tags: list[tuple[Marker | Token, Grammar]], free: Grammar, loop: bool
+) -> Grammar:
     if not spec.get("at_least_one", bool, False):
         return free
     return Concatenation((_any_tag(tags), free)) if loop else _any_tag(tags)
 
 
-def _dispatch(rules: list[tuple[str, Marker, Grammar]], avoid: list[str], loop: bool, inside: _Inside) -> Grammar:
+def _dispatch(
+    rules: list[tuple[str, Marker, Grammar]], avoid: list[str], loop: bool, inside: _Inside
+) -> Grammar:
     """Free text, in which a trigger commits to one of the rules that begin with it."""
     arms = [markers.Arm(begin.spelling, rest._root, len(trigger)) for trigger, begin, rest in rules]
     triggers = list(dict.fromkeys(trigger for trigger, _, _ in rules))

@@ -106,7 +106,9 @@ def _unwrap(spec: Spec, document: dict[str, Any]) -> tuple[Any, str]:
     tags = []
     for item in spec.items("structures"):
         structure = spec.child(*item)
-        schema = structure.any("schema", structure.any("structural_tag_schema", structure.any("schema_", True)))
+        schema = structure.any(
+            "schema", structure.any("structural_tag_schema", structure.any("schema_", True))
+        )
         content = {"type": "json_schema", "json_schema": schema}
         tags.append({"begin": structure.get("begin", str), "content": content, "end": structure.any("end")})
     fields = {"type": "triggered_tags", "triggers": spec.any("triggers"), "tags": tags}

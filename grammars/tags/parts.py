@@ -41,7 +41,9 @@ class FreeText(Piece):
     ) -> None:
         self._root = ir.Deferred(
             lambda vocabulary: ir.Terminal(
-                markers.avoiding(avoid), max_chars=max_chars, max_tokens=markers.budget(max_tokens, vocabulary)
+                markers.avoiding(avoid),
+                max_chars=max_chars,
+                max_tokens=markers.budget(max_tokens, vocabulary),
             )
         )
         self._avoid = avoid

@@ -95,7 +95,9 @@ def _skip_space(text: str, offset: int) -> int:
 
 def _value_end(text: str, start: int, close: str, element: _Element) -> int:
     first = _skip_space(text, start)
-    if element.may_be("array", "object") and text.startswith(("[", "{"), first):  # its strings may hold `close`
+    if element.may_be("array", "object") and text.startswith(
+        ("[", "{"), first
+    ):  # its strings may hold `close`
         try:
             end = _skip_space(text, _JSON.raw_decode(text, first)[1])
         except (ValueError, RecursionError):
@@ -124,7 +126,7 @@ _Work: TypeAlias = "tuple[str | _Element, _Work] | None"  # what is still to wri
 def _readings(element: _Element, style: Style) -> Iterator[list[str | _Element]]:
     text, bare, children = element.text, element.text.strip(_BLANKS), element.children
     if not children:
-        if _SCALAR.fullmatch(bare) and element.may_be("number", "integer", "boolean", "null"):
+        if _SCALAR.fullmatch(bare) and element.may_be("number", "boolean", "null"):
             yield [bare]
         if bare.startswith(("[", "{")) and not style.nested and element.may_be("array", "object"):
             yield [_GAPS.sub(lambda found: found[1] or "", bare)]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-_TYPES = ("string", "number", "integer", "boolean", "null", "array", "object")
+_TYPES = ("string", "number", "boolean", "null", "array", "object")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Style:
     """An argument is `open key key_end label value close`. Strings are bare; other values are JSON."""
 
@@ -44,7 +44,6 @@ def _deepseek(name: str) -> Style:
 
 
 _KIMI_LABELS = {kind: (f' type="{kind}"<|sep|>',) for kind in _TYPES}
-_KIMI_LABELS["integer"] += _KIMI_LABELS["number"]  # type: ignore[assignment]
 _COHERE_TYPES = {"string": "raw", "array": "list", "object": "dict"}
 _ENTITIES = (("&", "&amp;"), ('"', "&quot;"), ("<", "&lt;"), (">", "&gt;"))
 
