@@ -10,7 +10,7 @@ PIP := $(PY) -m pip install --quiet --disable-pip-version-check --constraint $(C
 BUILD := $(PIP) --no-build-isolation -C build-dir=$(VENV)/build -C cmake.define.MASKAHEAD_WERROR=$(WERROR)
 BENCHMARKS ?= masks
 
-.PHONY: demo test lint format fuzz benchmark test-lowest
+.PHONY: demo test lint format fuzz benchmark test-lowest test-engines
 
 demo: $(VENV)/.built
 	$(PY) examples/extract.py
@@ -36,6 +36,10 @@ benchmark: $(VENV)/.dev $(VENV)/.built
 # The tests again, in an environment of their own, with each dependency at its lower bound.
 test-lowest: build/lowest.txt
 	$(MAKE) test VENV=$(VENV)-lowest CONSTRAINTS=build/lowest.txt
+
+# The adapters inside their real engines, each in an environment of its own. ENGINES="vllm ray" picks some.
+test-engines:
+	PYTHON=$(PYTHON) tests/engines/run.sh $(ENGINES)
 
 build/lowest.txt: pyproject.toml
 	mkdir -p build
