@@ -165,3 +165,6 @@ def fill_masks(requests: Sequence[RequestMatcher], mask: Mask, rows: Sequence[in
     failures = shared_pool().submit([request.matcher for request in requests], mask, rows=rows).wait()
     for index, error in failures.items():
         requests[index].fail(error)
+    for index, request in enumerate(requests):
+        if request.error is not None:
+            allow_only(request.stop_tokens, mask, index if rows is None else rows[index])

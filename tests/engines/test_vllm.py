@@ -140,9 +140,9 @@ def test_refusals_are_client_errors(compact_llm, constraint, message):
 
 
 def test_the_engines_json_settings_apply(compact_llm):
-    schema = {"type": "object", "properties": {"ok": {"const": [1, 2]}}, "required": ["ok"]}
+    schema = {"type": "object", "properties": {"ok": {"const": [True, None]}}, "required": ["ok"]}
     assert {output.text for output in generate(compact_llm, [constrained(json=schema)] * 8)} == {
-        '{"ok":[1,2]}'
+        '{"ok":[true,null]}'
     }
 
 

@@ -174,7 +174,9 @@ def test_pipeline(model, tokenizer):
 def test_encoder_decoder(tokenizer, options):
     torch.manual_seed(0)
     sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
-    config = transformers.T5Config(len(tokenizer), **sizes, decoder_start_token_id=0, eos_token_id=2)
+    config = transformers.T5Config(
+        vocab_size=len(tokenizer), **sizes, decoder_start_token_id=0, eos_token_id=2
+    )
     model = transformers.T5ForConditionalGeneration(config).eval()
     processor = LogitsProcessor(ma.regex(PHONE), tokenizer)
     for prompt in PROMPTS[:2]:
