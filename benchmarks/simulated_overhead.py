@@ -13,8 +13,11 @@ import gc
 import itertools
 import json
 import random
+import re
 import time
-from concurrent.futures import ThreadPoolExecutor
+import warnings
+from contextlib import suppress
+from functools import partial
 
 import torch
 import xgrammar
@@ -22,7 +25,6 @@ import xgrammar
 import maskahead as ma
 from benchmarks.corpus import llama_vocabulary, load_cases
 from benchmarks.peers import xgrammar_tokenizer
-from benchmarks.workloads import compiles
 from maskahead.decoding.engine import Engine
 from maskahead.decoding.masks import Masker
 from maskahead.decoding.sampler import Samples
@@ -33,7 +35,7 @@ from maskahead.decoding.statistics import Recorder
 from maskahead.overlap.simulated import SimulatedDevice
 
 STEP_SECONDS = 0.006
-BATCHES = (1, 4, 16, 64, 128, 256)
+BATCHES = (1, 8, 32, 128, 256)
 
 
 class Replay:
@@ -53,6 +55,10 @@ class Replay:
             for sequence, position, _ in draws
         ]
         return Samples(self.device.upload(tokens))
+
+
+class XGrammarMatcher(xgrammar.GrammarMatcher):
+    is_complete = True  # the engine asks only at a stop token, and the texts have been checked
 
 
 class XGrammarPool:
@@ -80,14 +86,13 @@ class XGrammarPool:
         return {}
 
 
-def step_seconds(vocabulary, jobs, batch, num_steps, pool, overlap):
+def step_seconds(vocabulary, batch, num_steps, jobs, pool, overlap):
     """The mean step with the batch kept full. `jobs` are (a text's tokens, a maker of its matcher)."""
     device, recorder = SimulatedDevice(), Recorder()
     replay = Replay(device)
     scheduler = Scheduler(1 << 16, recorder, max_sequences=batch, max_step_tokens=4096)
     masker = Masker(pool, device, vocabulary, recorder)
     engine = Engine(scheduler, replay, replay, masker, device, recorder, overlap)
-    jobs = itertools.cycle(jobs)
 
     def finished(sequence):
         assert sequence.ending == "stop", sequence.error
@@ -104,41 +109,41 @@ def step_seconds(vocabulary, jobs, batch, num_steps, pool, overlap):
     for _ in range(3):  # the buffers are allocated, and the device's queue fills
         step()
     start = time.perf_counter()
-    for _ in range(num_steps):
+    done = 0
+    while done < num_steps and time.perf_counter() - start < 1.5 * num_steps * STEP_SECONDS:
         step()
-    return (time.perf_counter() - start) / num_steps
+        done += 1
+    return (time.perf_counter() - start) / done
 
 
-def workload(count, vocabulary, encoding):
-    """Schemas with a valid text that both engines accept, with XGrammar's compiled grammar for each."""
+def workload(vocabulary, encoding):
+    """Corpus schemas in a seeded order: (a valid text's tokens, the grammar)."""
     cases = list(load_cases())
     random.Random(0).shuffle(cases)
-    compiler = xgrammar.GrammarCompiler(xgrammar_tokenizer(vocabulary), max_threads=1)
-
-    def prepare(case):
+    for case in cases:
         valid = [test["data"] for test in case["tests"] if test["valid"]]
-        if not valid or not compiles(case["schema"], whitespace="flexible"):
-            return None
-        text = json.dumps(valid[0], ensure_ascii=False)
-        grammar = ma.json_schema(case["schema"], whitespace="flexible")
-        if not grammar.matches(text):
-            return None
-        tokens = [*encoding.encode_ordinary(text), vocabulary.stop_tokens[0]]
-        try:
-            peer = compiler.compile_json_schema(json.dumps(case["schema"]), strict_mode=False)
-        except RuntimeError:
-            return None
-        return (
-            (tokens, grammar, peer) if all(map(xgrammar.GrammarMatcher(peer).accept_token, tokens)) else None
-        )
+        if not valid:
+            continue
+        tokens = [
+            *encoding.encode_ordinary(json.dumps(valid[0], ensure_ascii=False)),
+            *vocabulary.stop_tokens,
+        ]
+        with suppress(ma.GrammarError):
+            grammar = ma.json_schema(case["schema"], whitespace="flexible")
+            if ma.compile(grammar, vocabulary).matcher().accept_all(tokens):
+                yield tokens, grammar
 
-    found = []
-    with ThreadPoolExecutor(2) as threads:
-        for start in range(0, len(cases), 16):
-            found += filter(None, threads.map(prepare, cases[start : start + 16]))
-            if len(found) >= count:
-                break
-    return found[:count]
+
+def peer_workload(jobs, vocabulary):
+    """XGrammar takes minutes to compile them all, so it gets the small ones without patterns or lengths."""
+    compiler = xgrammar.GrammarCompiler(xgrammar_tokenizer(vocabulary))
+    for tokens, grammar in jobs:
+        schema = json.dumps(grammar.schema)
+        if len(schema) < 2500 and not re.search('"(pattern|format|m..Length|m..Items)', schema):
+            with suppress(RuntimeError):
+                compiled = compiler.compile_json_schema(schema)
+                if all(map(xgrammar.GrammarMatcher(compiled).accept_token, tokens)):
+                    yield tokens, partial(XGrammarMatcher, compiled)
 
 
 def plot(overheads, path):
@@ -161,51 +166,50 @@ def plot(overheads, path):
 
 
 def main():
+    warnings.simplefilter("ignore", ma.SchemaWarning)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=200)
-    parser.add_argument("--schemas", type=int, default=500)
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--schemas", type=int, default=1200)
+    parser.add_argument(
+        "--warm-up", type=int, default=500, help="other schemas that the vocabulary has served"
+    )
+    parser.add_argument("--peer-schemas", type=int, default=30)
     parser.add_argument("--plot")
     arguments = parser.parse_args()
     vocabulary, encoding = llama_vocabulary()
-    found = workload(arguments.schemas, vocabulary, encoding)
-    random.Random(1).shuffle(found)
-    gc.freeze()  # the corpus is the benchmark's garbage to scan, not the engine's
+    found = list(itertools.islice(workload(vocabulary, encoding), arguments.schemas + arguments.warm_up))
+    num_warm = min(arguments.warm_up, len(found) // 2)
+    warm_up, measured = found[:num_warm], found[num_warm:]
+    peer_jobs = list(itertools.islice(peer_workload(measured, vocabulary), arguments.peer_schemas))
 
-    def ours(overlap):
-        fresh = ma.Vocabulary(vocabulary._tokens, size=vocabulary.size, stop_tokens=vocabulary.stop_tokens)
-        for tokens, grammar, _ in warm_up:  # as in a server that has seen other schemas
-            matcher, mask = ma.compile(grammar, fresh).matcher(), fresh.new_mask()
+    def our_jobs():
+        """One stream for all batch sizes, so no schema comes twice until they have run out."""
+        fresh, _ = llama_vocabulary()
+        mask = fresh.new_mask()
+        for tokens, grammar in warm_up:
+            matcher = ma.compile(grammar, fresh).matcher()
             for token in tokens:
                 matcher.fill_mask(mask)
                 matcher.accept(token)
-        jobs = [(tokens, ma.compile(grammar, fresh).matcher) for tokens, grammar, _ in measured]
-        return jobs, ma.MaskPool(None if overlap else 0)
+        return itertools.cycle([(tokens, ma.compile(each, fresh).matcher) for tokens, each in measured])
 
-    def theirs(overlap):
-        jobs = [(tokens, lambda peer=peer: xgrammar.GrammarMatcher(peer)) for tokens, _, peer in measured]
-        return jobs, XGrammarPool()
-
-    warm_up, measured = found[: len(found) // 10], found[len(found) // 10 :]
     sides = {
-        "maskahead": (ours, True),
-        "maskahead, overlap off": (ours, False),
-        "XGrammar": (theirs, True),
-        "XGrammar, overlap off": (theirs, False),
+        "maskahead": (our_jobs(), ma.MaskPool(), True),
+        "maskahead, overlap off": (our_jobs(), ma.MaskPool(0), False),
+        "XGrammar": (itertools.cycle(peer_jobs), XGrammarPool(), True),
+        "XGrammar, overlap off": (itertools.cycle(peer_jobs), XGrammarPool(), False),
     }
+    free = itertools.cycle([(tokens, lambda: None) for tokens, _ in measured])
+    gc.freeze()  # the corpus is the benchmark's garbage to scan, not the engine's
     overheads = {name: [] for name in sides}
     print(f"SIMULATED accelerator, {len(measured)} schemas. Overheads are against the same mode.")
     print("batch  unconstrained ms  (overlap off)  " + "  ".join(sides))
-    for batch in BATCHES:
-        free = [(tokens, lambda: None) for tokens, _, _ in measured]
-        base = {
-            overlap: step_seconds(vocabulary, free, batch, arguments.steps, ma.MaskPool(0), overlap)
-            for overlap in (True, False)
-        }
-        for name, (prepare, overlap) in sides.items():
-            jobs, pool = prepare(overlap)
-            seconds = step_seconds(vocabulary, jobs, batch, arguments.steps, pool, overlap)
-            overheads[name].append(100 * (seconds / base[overlap] - 1))
-        cells = "  ".join(f"{values[-1]:+{len(name) - 1}.1f}%" for name, values in overheads.items())
+    for batch in reversed(BATCHES):
+        measure = partial(step_seconds, vocabulary, batch, arguments.steps)
+        base = {overlap: measure(free, ma.MaskPool(0), overlap) for overlap in (True, False)}
+        for name, (jobs, pool, overlap) in sides.items():
+            overheads[name].insert(0, 100 * (measure(jobs, pool, overlap) / base[overlap] - 1))
+        cells = "  ".join(f"{values[0]:+{len(name) - 1}.1f}%" for name, values in overheads.items())
         print(f"{batch:5}  {base[True] * 1e3:16.2f}  {base[False] * 1e3:13.2f}  {cells}", flush=True)
     if arguments.plot:
         plot(overheads, arguments.plot)
