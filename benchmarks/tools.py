@@ -87,7 +87,12 @@ def tag_for(tools: dict[str, dict[str, Any]]) -> str:
 def llguidance_grammar(tag: str) -> str:
     return llguidance.StructTag.to_grammar(
         [
-            llguidance.StructTag("<tool_call>", each["begin"], each["content"]["json_schema"], each["end"])
+            llguidance.StructTag(
+                trigger="<tool_call>",
+                begin=each["begin"],
+                grammar=each["content"]["json_schema"],
+                end=each["end"],
+            )
             for each in json.loads(tag)["format"]["tags"]
         ],
         assume_special=False,
@@ -105,7 +110,7 @@ def replay_xgrammar(compiled: Any, mask: Any, tokens: list[int]) -> list[float]:
     return times
 
 
-def masks(num_requests: int = 60, num_tools: int = 10, num_turns: int = 3) -> None:
+def masks(num_requests: int = 40, num_tools: int = 10, num_turns: int = 3) -> None:
     vocabulary, encoding = llama_vocabulary()
     vocabulary, requests = new_vocabulary(vocabulary), Requests(vocabulary)
     tokenizer, mask = llguidance_tokenizer(encoding, vocabulary), vocabulary.new_mask()
@@ -129,7 +134,7 @@ def masks(num_requests: int = 60, num_tools: int = 10, num_turns: int = 3) -> No
     print(f"{len(times['maskahead']):,} masks; {num_requests} requests, {num_tools} tools, {num_turns} turns")
 
 
-def first(num_requests: int = 5) -> None:
+def first(num_requests: int = 3) -> None:
     vocabulary, encoding = llama_vocabulary()
     vocabulary, requests = new_vocabulary(vocabulary), Requests(vocabulary)
     tokenizer, mask = llguidance_tokenizer(encoding, vocabulary), vocabulary.new_mask()

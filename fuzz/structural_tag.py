@@ -13,6 +13,7 @@ import json
 import random
 import sys
 import time
+import traceback
 import warnings
 from typing import Any
 
@@ -118,16 +119,17 @@ def main() -> None:
     seconds = int(sys.argv[1]) if len(sys.argv) > 1 else 60
     rng = random.Random(int(sys.argv[2]) if len(sys.argv) > 2 else 1)
     warnings.simplefilter("ignore", ma.SchemaWarning)
-    deadline, runs, compiled = time.monotonic() + seconds, 0, 0
-    while time.monotonic() < deadline:
+    deadline, runs, compiled, faults = time.monotonic() + seconds, 0, 0, 0
+    while time.monotonic() < deadline and faults < 20:
         tag = mutate(rng)
         try:
             compiled += check(tag, rng)
         except Exception:
-            print(f"on {json.dumps(tag)}", file=sys.stderr)
-            raise
+            print(f"on {json.dumps(tag)}\n{traceback.format_exc(-2)}", file=sys.stderr)
+            faults += 1
         runs += 1
-    print(f"{runs:,} tags, {compiled:,} of them compiled, no fault")
+    print(f"{runs:,} tags, {compiled:,} of them compiled, {faults} faults")
+    sys.exit(bool(faults))
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ class Options:
     excludes: tuple[str, ...]
 
 
-# Under these, a value may have to fail a subschema, and 1.0 must not pass for something other than an integer.
+# Under these a value may have to fail a subschema, and 1.0 must not then pass for a non-integer.
 _NEGATING = frozenset(["not", "oneOf", "if", "maxContains"])
 
 
@@ -56,7 +56,7 @@ def lower_schema(
     if not is_satisfiable(root):
         raise GrammarError(
             f"unsatisfiable: no value of this schema can be written in the style {options.style!r}",
-            fix="give the schema of an object, whose required keys and values hold no marker or excluded string",
+            fix="give an object's schema, with no marker or excluded string in its required keys and values",
         )
     return root, spent
 

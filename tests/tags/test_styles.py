@@ -70,7 +70,12 @@ PAIR = holding(INTEGER, INTEGER)
     ("fields", "text", "ours", "theirs"),
     [
         (styled("qwen_xml", holding(STRING, INTEGER)), qwen("\na\n", "\n1\n"), True, True),
-        (styled("qwen_xml", holding({"type": "array"})), qwen('["</parameter>"]'), True, True),
+        (
+            styled("qwen_xml", holding({"type": "array", "items": STRING})),
+            qwen('["</parameter>"]'),
+            True,
+            True,
+        ),
         (styled("qwen_xml", holding(STRING | {"maxLength": 2})), qwen("\nab\n"), True, True),
         (styled("qwen_xml", holding(STRING | {"maxLength": 2})), qwen("   ab"), False, True),
         (styled("qwen_xml", True), qwen("a", "b"), True, True),

@@ -72,6 +72,8 @@ def compare(tag, rng, *, walks, tokens=None, max_tokens=150, explained=lambda te
             expected = bits(mask) & compared
             for token in allowed ^ expected:
                 piece = vocabulary.token_bytes(token).decode()
+                if token in allowed and peer.fork().accept_token(token):
+                    continue  # XGrammar's mask leaves out a token that its own matcher takes
                 side = "only we allow" if token in allowed else "only XGrammar allows"
                 assert explained(text, piece, token in allowed), f"{side} {piece!r} after {text!r}"
             both = sorted(allowed & expected)
