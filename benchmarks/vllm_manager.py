@@ -2,15 +2,17 @@
 
 After `make test-engines`: `build/engines/vllm/bin/python -m benchmarks.vllm_manager`.
 
-A step is the manager's `grammar_bitmask` and an `accept_tokens` for each request, with no forward between
-steps for masks to hide behind. Every request has a schema of its own and replays a valid text; a finished
-one is replaced by the next. Compiling is not timed. maskahead starts each batch size with empty caches.
+A step is the manager's `grammar_bitmask` and an `accept_tokens` for each request. The forward is a sleep
+before the masks are asked for, or nothing at all. Every request has a schema of its own and replays a valid
+text; a finished one is replaced by the next. Compiling is not timed.
+maskahead starts each run with empty caches.
 """
 
 from __future__ import annotations
 
 import argparse
 import copy
+import itertools
 import json
 import random
 import statistics
@@ -36,6 +38,7 @@ BATCH_SIZES = (8, 64, 256)
 MAX_SCHEMA_BYTES = 2000  # XGrammar takes seconds to compile a large one
 STOCK_VALIDATE = SamplingParams._validate_structured_outputs
 STOCK_BITMASK = StructuredOutputManager.grammar_bitmask
+STOCK_ACCEPT = StructuredOutputManager.accept_tokens
 
 
 class Case(NamedTuple):
@@ -51,11 +54,16 @@ class Contender:
         self.settings = copy.copy(config.structured_outputs_config)
         self.validate = SamplingParams._validate_structured_outputs
         self.grammar_bitmask = StructuredOutputManager.grammar_bitmask
+        self.accept_tokens = StructuredOutputManager.accept_tokens
         if name == "maskahead":
             self.manager.tokenizer = copy.deepcopy(self.manager.tokenizer)  # caches go with the tokenizer
         else:
             self.settings.backend = name
-            self.validate, self.grammar_bitmask = STOCK_VALIDATE, STOCK_BITMASK
+            self.validate, self.grammar_bitmask, self.accept_tokens = (
+                STOCK_VALIDATE,
+                STOCK_BITMASK,
+                STOCK_ACCEPT,
+            )
 
     def admit(self, case: Case, request_id: str) -> Request:
         params = SamplingParams(structured_outputs=StructuredOutputsParams(json=case.schema))
@@ -69,11 +77,11 @@ class Contender:
 
     def passes(self, case: Case) -> bool:
         try:
-            return bool(self.manager.accept_tokens(self.admit(case, "trial"), case.tokens))
+            return bool(self.accept_tokens(self.manager, self.admit(case, "trial"), case.tokens))
         except Exception:
             return False
 
-    def steps(self, cases: list[Case], batch_size: int) -> Iterator[float]:
+    def steps(self, cases: list[Case], batch_size: int, forward_seconds: float) -> Iterator[float]:
         """Seconds for each step, for as long as the cases keep the batch full."""
         waiting = list(enumerate(cases))
         requests: dict[str, Request] = {}
@@ -86,9 +94,11 @@ class Contender:
             ids = list(requests)
             sampled = [(requests[request_id], [texts[request_id].pop()]) for request_id in ids]
 
+            if forward_seconds:
+                time.sleep(forward_seconds)
             start = time.perf_counter()
             mask = self.grammar_bitmask(self.manager, requests, ids, {})
-            accepted = [self.manager.accept_tokens(request, tokens) for request, tokens in sampled]
+            accepted = [self.accept_tokens(self.manager, request, tokens) for request, tokens in sampled]
             yield time.perf_counter() - start
 
             assert all(accepted) and len(mask) == batch_size
@@ -118,7 +128,8 @@ def shared_cases(contenders: list[Contender], count: int) -> list[Case]:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time on masks inside vLLM's structured-output manager.")
     parser.add_argument("--model", default=MODEL, help="only its tokenizer and configuration are loaded")
-    parser.add_argument("--schemas", type=int, default=450)
+    parser.add_argument("--schemas", type=int, default=340)
+    parser.add_argument("--forward-ms", type=float, nargs="+", default=[3.0, 0.0])
     arguments = parser.parse_args()
     config = engine_core(stub_llm(arguments.model, max_num_seqs=max(BATCH_SIZES))).vllm_config
     plugin.install()
@@ -129,16 +140,18 @@ def main() -> None:
         print("Too few schemas, so they repeat, which favours caches.")
         cases = (cases * arguments.schemas)[: arguments.schemas]
 
-    print(f"{'requests':>8} {'steps':>6} {'backend':>10} {'mean µs':>10} {'median':>10} {'mean ratio':>11}")
-    for batch_size in BATCH_SIZES:
+    print("forward ms  requests  steps    backend    mean µs  median µs  ratio of means")
+    for forward_ms, batch_size in itertools.product(arguments.forward_ms, BATCH_SIZES):
         used = cases[: batch_size + arguments.schemas - max(BATCH_SIZES)]
         times = {
-            each.name: list(each.steps(used, batch_size)) for each in [Contender("maskahead", config), *peers]
+            contender.name: list(contender.steps(used, batch_size, forward_ms / 1000))
+            for contender in [Contender("maskahead", config), *peers]
         }
         for name, seconds in times.items():
             mean, median = statistics.mean(seconds) * 1e6, statistics.median(seconds) * 1e6
             ratio = sum(seconds) / sum(times["maskahead"])
-            print(f"{batch_size:8} {len(seconds):6} {name:>10} {mean:10.0f} {median:10.0f} {ratio:11.1f}")
+            run = f"{forward_ms:10} {batch_size:9} {len(seconds):6} {name:>10}"
+            print(f"{run} {mean:10.0f} {median:10.0f} {ratio:15.1f}", flush=True)
 
 
 if __name__ == "__main__":

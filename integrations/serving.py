@@ -21,7 +21,12 @@ from ..grammars.json_grammar import json_schema
 from ..grammars.program import Program, flatten
 from ..grammars.regex import choice, regex
 from ..grammars.tags import structural_tag
+from ..overlap.pool import MaskPool
 from .common import Mask, allow_only, logger, shared_pool
+
+# Slow masks have been started already, so a fill mostly copies. Waking threads pays only for many copies.
+_MIN_PARALLEL_ROWS = 128
+_SERIAL = MaskPool(0)
 
 Kind: TypeAlias = Literal["json", "json_object", "regex", "choice", "grammar", "structural_tag"]
 
@@ -103,6 +108,22 @@ class RequestMatcher:
 
     def accept(self, tokens: Sequence[int]) -> bool:
         """Advance by all of `tokens`, or by none. Those after a stop token are ignored."""
+        if len(tokens) == 1 and not self.is_stopped and self.error is None:
+            # Nearly every call. The general path below costs more than the matcher does.
+            token, matcher = tokens[0], self.matcher
+            try:
+                if not matcher.accept(token):
+                    return False
+                if token in self.stop_tokens:
+                    self.is_stopped = True
+                else:
+                    self._prefetch(matcher)
+                return True
+            except ValueError:
+                return False
+            except MatcherError as error:
+                self.fail(error)
+                return False
         accepted = self._advance(tokens)
         if self.is_stopped:
             return True
@@ -162,7 +183,8 @@ class RequestMatcher:
 
 def fill_masks(requests: Sequence[RequestMatcher], mask: Mask, rows: Sequence[int] | None = None) -> None:
     """Fill row `rows[i]` (by default i) from `requests[i]`, in one call to the pool."""
-    failures = shared_pool().submit([request.matcher for request in requests], mask, rows=rows).wait()
+    pool = shared_pool() if len(requests) >= _MIN_PARALLEL_ROWS else _SERIAL
+    failures = pool.submit([request.matcher for request in requests], mask, rows=rows).wait()
     for index, error in failures.items():
         requests[index].fail(error)
     for index, request in enumerate(requests):

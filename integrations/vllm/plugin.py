@@ -1,6 +1,6 @@
 """Puts our backend in the place of vLLM's own.
 
-vLLM has no registry of backends, so this wraps three of its methods. They are not public: all that is
+vLLM has no registry of backends, so this wraps four of its methods. They are not public: all that is
 relied on is checked first, and a vLLM that differs does not start.
 """
 
@@ -20,7 +20,7 @@ from vllm.logger import init_logger
 from ... import __version__
 from ...grammars import GrammarError
 from ...grammars.compiler import compile_program
-from ..serving import fill_masks
+from ..serving import RequestMatcher, fill_masks
 
 NAME = "maskahead"
 TESTED_VERSIONS = ("0.32", "0.35")
@@ -40,6 +40,7 @@ _INTERNALS = {
     "vllm.v1.structured_output.request:get_structured_output_key": "params",
     f"{_MANAGER}.grammar_init": "self request",
     f"{_MANAGER}.grammar_bitmask": "self requests structured_output_request_ids scheduled_spec_decode_tokens",
+    f"{_MANAGER}.accept_tokens": "self request new_token_ids",
     f"{_TYPES}:StructuredOutputBackend": "vllm_config tokenizer vocab_size",
     f"{_TYPES}:StructuredOutputBackend.compile_grammar": "self request_type grammar_spec stop_token_ids",
     f"{_TYPES}:StructuredOutputGrammar.accept_tokens": "self request_id tokens",
@@ -55,8 +56,9 @@ def install() -> None:
 
     _wrap(SamplingParams, "_validate_structured_outputs", _validate)
     _wrap(StructuredOutputManager, "grammar_init", _grammar_init)
-    if is_tested:  # only a shortcut, and the one part that depends on what a method does inside
+    if is_tested:  # only shortcuts, and the one part that depends on what a method does inside
         _wrap(StructuredOutputManager, "grammar_bitmask", _grammar_bitmask)
+        StructuredOutputManager.accept_tokens = _with_direct_accept(StructuredOutputManager.accept_tokens)
     logger.info("Structured outputs are served by maskahead.")
 
 
@@ -184,3 +186,21 @@ def _grammar_bitmask(
             fill_masks(matchers, mask)
             return mask
     return stock(manager, requests, ids, scheduled_spec_decode_tokens)
+
+
+def _with_direct_accept(stock: Callable[..., bool]) -> Callable[..., bool]:
+    """Once a request is past its reasoning, vLLM's checks on each token can only end in the same call.
+
+    This runs for every request at every step, so it does without the extra frame of `_wrap`.
+    """
+
+    @functools.wraps(stock)
+    def accept_tokens(manager: Any, request: Any, new_token_ids: list[int]) -> bool:
+        structured = request.structured_output_request
+        if structured is not None and structured.reasoning_ended:
+            matcher: RequestMatcher | None = getattr(structured._grammar, "request", None)
+            if matcher is not None and new_token_ids:
+                return matcher.accept(new_token_ids)
+        return stock(manager, request, new_token_ids)
+
+    return accept_tokens
