@@ -57,8 +57,8 @@ $(VENV)/.built: $(VENV)/.tools pyproject.toml CMakeLists.txt csrc $(wildcard csr
 	$(BUILD) --editable .
 	touch $@
 
-# llama-models is here only for its tokenizer file.
+# llama-models and mistral-common (with the three after it) are here only for their tokenizers.
 $(VENV)/.dev: $(VENV)/.tools pyproject.toml | $(VENV)/.built
 	$(BUILD) --editable '.[dev]'
-	$(PIP) --no-deps llama-models
+	$(PIP) --no-deps llama-models mistral-common sentencepiece pydantic-extra-types pycountry
 	touch $@
