@@ -139,9 +139,7 @@ def report(contenders, cases, num_slowest):
     for each in contenders:
         verdicts = Counter(outcome.verdict for outcome in each.outcomes.values())
         share = verdicts["passes"] / len(each.outcomes)
-        print(
-            f"{each.name:17}{share:7.1%} of {len(each.outcomes)}  {dict(verdicts)}  peak {each.finish():.0f} MiB"
-        )
+        print(f"{each.name:17}{share:7.1%} of {verdicts.total()}  {dict(verdicts)}  {each.finish():.0f} MiB")
     ours = contenders[0]
     columns = ("mask mean", "mask p50", "mask p99", "cold mean", "first p50", "first p99")
     print(f"\n{'µs':20}" + "".join(f"{column:>11}" for column in columns))

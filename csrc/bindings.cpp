@@ -169,13 +169,16 @@ Handle<CompiledGrammar> make_grammar(const Handle<Engine>& engine, const nb::byt
   return {grammar};
 }
 
-bool terminal_accepts(const Handle<Engine>& engine, const nb::bytes& code, u32 low, u32 high, const std::optional<nb::bytes>& text) {
+// Whether the text, or else any text, fits; and the states that were searched.
+std::pair<bool, u64> terminal_accepts(const Handle<Engine>& engine, const nb::bytes& code, u32 low, u32 high, const std::optional<nb::bytes>& text) {
   const auto lexicon = engine->lexicon();
-  return compiling(*engine.self, [&] {
-    Position at = lexicon->terminals().start(view(code), Spelling::Text, saturate(low), high);
+  u64 num_visits = 0;
+  const bool fits = compiling(*engine.self, [&] {
+    Position at = lexicon->terminals().start(view(code), Spelling::Text, saturate(low), high, num_visits);
     if (!at.state || !text) return at.state != nullptr;
     return std::ranges::all_of(view(*text), [&](u8 byte) { return lexicon->terminals().step(at, byte); }) && at.can_end();
   });
+  return {fits, num_visits};
 }
 
 PinnedJob* submit(Pool& pool, const nb::list& matchers, nb::handle mask, nb::handle tokens, nb::handle rows) {

@@ -210,6 +210,7 @@ u32 Regexes::witness(const Regex* start, bool afresh) {
         const u32 depth = visits[index].depth + 1;
         queue.emplace(depth + u64{2} * move.to->lengths.min, static_cast<u32>(visits.size()));
         visits.push_back({move.to, index, depth});
+        ++num_visits_;
       }
     }
     if (best != kUnbounded) {

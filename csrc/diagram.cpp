@@ -31,7 +31,7 @@ class Builder {
     const Diagram::Decision x = decisions[a], y = decisions[b];
     const u32 level = std::min(x.level, y.level);
     std::vector<u32> next((x.level == level ? x : y).next.size());
-    if ((work_ += next.size()) > std::size_t{16} * max_states_) throw LimitError("the conditions on an object's keys");
+    if ((work_ += next.size()) > std::size_t{16} * max_states_) throw LimitError("the condition on an object's keys");
     for (std::size_t i = 0; i < next.size(); ++i) {
       next[i] = apply(op, x.level == level ? x.next[i] : a, y.level == level ? y.next[i] : b);
     }

@@ -86,7 +86,8 @@ class Reader {
     const u32 low = words_.below(kUnbounded), high = words_.next();
     node.max_tokens = words_.next();
     if (spelling != Spelling::Text && !spellable("\"")) return;
-    node.start = lexicon_.terminals().start(code, spelling, low, high);
+    node.start = lexicon_.terminals().start(code, spelling, low, high, num_visits_);
+    if (num_visits_ > u64{8} * max_states_) throw LimitError("searching the automata of all the patterns");
     if (!node.start.state) return;
     if (node.max_tokens == 0) node.start.high = lexicon_.terminals().shortest(node.start), node.max_tokens = kUnbounded;
     const u32 num_chars = std::max({low, node.start.state->lengths.sure_min, u32{spelling == Spelling::Text}});
@@ -119,6 +120,7 @@ class Reader {
     for (u32 i = 0; i < frame.num_fields; ++i) {
       const std::string_view key = keys.emplace_back(string(), i).first;
       const bool required = words_.next();
+      frame.num_required += required;
       members.push_back({references(words_.count()), nullptr, static_cast<u32>(key.size()), spellable(key), kUnbounded, 0, required});
     }
     for (u32 left = words_.count(); left > 0; --left) {
@@ -174,6 +176,7 @@ class Reader {
   u32 max_states_;
   Arena& arena_;
   std::vector<Node*> nodes_;
+  u64 num_visits_ = 0;
 };
 
 u32 cost_of(const Node& node) {

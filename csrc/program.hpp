@@ -51,7 +51,7 @@ struct Frame {
 
   std::span<Member> members;
   std::span<const u32> field_of_key;  // by sorted index
-  u32 num_fields, num_ordered, low, high;
+  u32 num_fields, num_ordered, num_required, low, high;
   bool distinct;
   const Node *colon, *gap, *comma, *close;
   Diagram condition;

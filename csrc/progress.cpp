@@ -96,7 +96,10 @@ bool Tally::admits(u32 member, u32 option) const {
   if (member_cost(member, option) == kUnbounded) return false;
   const bool skips_nothing = std::min(member, frame_->num_ordered) == words_[kPosition];
   const bool unconditional = frame_->condition.members.empty() || (skips_nothing && frame_->members[member].level == kUnbounded);
-  if (unconditional && !counts_matter()) return true;
+  const u32 count = words_[kCount] + 1;
+  if (count > frame_->high) return false;
+  if (unconditional && count >= frame_->low && plus(count, frame_->num_required) <= frame_->high) return true;
+  if (unconditional && skips_nothing && frame_->high == kUnbounded) return true;  // uses up one of what was enough
   Tally next = *this;
   next.add(member, option);
   return next.completable();

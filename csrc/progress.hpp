@@ -37,7 +37,6 @@ class Tally {
   u32 seen_offset() const { return extras_offset() + static_cast<u32>(frame_->members.size()) - frame_->num_fields; }
   u32 remaining(u32 member) const;
   bool is_owed(u32 member) const;
-  bool counts_matter() const { return frame_->high != kUnbounded || frame_->low > words_[kCount] + 1; }
   u32 member_cost(u32 member, u32 option) const;
   u32 cheapest(u32 member) const;
   u32 condition_cost(u32 node, std::vector<u32>& known) const;

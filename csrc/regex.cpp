@@ -126,6 +126,7 @@ void flatten(std::vector<const Regex*>& parts, Kind kind, const Regex* identity)
 
 Regexes::Regexes(Arena& arena, u32 max_states) : arena_(arena), max_states_(max_states) {
   any_char_ = anything_ = nullptr;
+  begin_question();
   nothing_ = intern({Kind::Nothing});
   empty_ = intern({Kind::Empty});
   any_char_ = chars({{0, kMaxChar}});
@@ -133,10 +134,8 @@ Regexes::Regexes(Arena& arena, u32 max_states) : arena_(arena), max_states_(max_
 }
 
 void Regexes::spend(std::size_t work) {
-  // A state's own size is not bounded by the number of states, so it has an allowance too.
-  if ((work_ += work) > (std::size_t{1} << 20) + 256 * std::size_t{max_states_}) {
-    throw LimitError("the automaton of a pattern");
-  }
+  if (work > work_left_) throw LimitError("the automaton of a pattern");
+  work_left_ -= work;
 }
 
 const Regex* Regexes::intern(const Regex& draft) {
@@ -200,6 +199,12 @@ const Regex* Regexes::concat(const Regex* left, const Regex* right) {
     const Regex* joined = ahead(both({left->parts[0], next->parts[0]}));
     if (next == right || joined == nothing_) return joined;
     left = joined, right = right->parts[1];
+  }
+  if (left->kind == Kind::Repeat && next->kind == Kind::Repeat && left->parts[0] == next->parts[0] && !left->looks_ahead &&
+      plus(left->low, next->low) < kUnbounded - 1 && plus(left->high, next->high) != kUnbounded - 1) {
+    left = repeat(left->parts[0], left->low + next->low, plus(left->high, next->high));
+    if (next == right) return left;
+    right = right->parts[1];
   }
   const Regex* parts[] = {left, right};
   return intern({Kind::Concat, 0, 0, parts});

@@ -82,8 +82,11 @@ class Regexes {
   // How many texts have a length in the range: exact when few, otherwise a lower bound up to `cap`.
   u32 count(const Regex* regex, u32 low, u32 high, u32 cap);
 
-  // Starts the allowance of work for one question.
-  void begin_question() { work_ = 0; }
+  // Starts the allowance of work for one question, or a fraction of it. A state's own size is not
+  // bounded by the number of states, so work is counted too.
+  void begin_question(std::size_t share = 1) { work_left_ = ((1 << 20) + 96 * std::size_t{max_states_}) / share; }
+  // The states that searches have visited so far.
+  u64 num_visits() const { return num_visits_; }
 
  private:
   using Kind = Regex::Kind;
@@ -110,7 +113,8 @@ class Regexes {
   InternTable<const Regex> table_;
   u32 max_states_;
   u32 num_regexes_ = 0;
-  std::size_t work_ = 0;
+  std::size_t work_left_ = 0;
+  u64 num_visits_ = 0;
   const Regex *nothing_, *empty_, *any_char_, *anything_;
 };
 

@@ -8,6 +8,7 @@ namespace maskahead {
 namespace {
 
 constexpr std::size_t kMaxRunStates = 400;
+constexpr std::size_t kRunShare = 32;  // a run may take this fraction of a question's work
 constexpr u32 kDeepEnough = 16;  // few tokens are longer
 
 u32 weigh(const Classes& classes) {
@@ -124,14 +125,14 @@ Run Terminals::choose_run(const Regex* regex, const Alphabet& alphabet) {
 const Run& Terminals::run(const State* state) {
   if (const Run* known = state->run.load(std::memory_order_acquire)) return *known;
   const std::lock_guard lock(mutex_);
-  Run run{};
-  regexes_.begin_question();
+  const Run* stored;
+  regexes_.begin_question(kRunShare);
   try {
-    run = choose_run(state->key.regex, alphabet(state->key));
+    stored = arena_.make<Run>(choose_run(state->key.regex, alphabet(state->key)));
   } catch (const LimitError&) {
     // A shortcut is optional. The walk may never reach the states that were too costly to look at.
+    stored = arena_.make<Run>();
   }
-  const Run* stored = arena_.make<Run>(run);
   state->run.store(stored, std::memory_order_release);
   return *stored;
 }

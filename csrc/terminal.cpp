@@ -97,20 +97,24 @@ Terminals::Alphabet Terminals::make_alphabet(Spelling spelling, const Regex* utf
   return {raw, short_escaped, hex_escaped, escaped, unite(raw, escaped), wide};
 }
 
-Position Terminals::start(std::string_view code, Spelling spelling, u32 low, u32 high) {
+Position Terminals::start(std::string_view code, Spelling spelling, u32 low, u32 high, u64& num_visits) {
   const u64 hash = hash_of(std::hash<std::string_view>{}(code), spelling, low, high);
   const Start* known = starts_.find(hash, [&](const Start& start) {
     return start.spelling == spelling && start.low == low && start.high == high &&
            std::string_view(start.code.data(), start.code.size()) == code;
   });
-  if (known) return known->position;
+  if (known) return num_visits += known->num_visits, known->position;
 
   const std::lock_guard lock(mutex_);
   StateKey key{nullptr, 0, spelling == Spelling::Text ? Phase::Boundary : Phase::Open, spelling};
   key.regex = regexes_.read(code, alphabet(key).all);
   regexes_.begin_question();
-  const Position position{regexes_.has_length(key.regex, low, high, true) ? intern(key) : nullptr, low, high};
-  return starts_.insert(arena_.make<Start>(hash, arena_.copy(code), spelling, low, high, position), arena_)->position;
+  const u64 before = regexes_.num_visits();
+  const bool live = regexes_.has_length(key.regex, low, high, true);
+  const u64 cost = regexes_.num_visits() - before;
+  num_visits += cost;
+  const Position position{live ? intern(key) : nullptr, low, high};
+  return starts_.insert(arena_.make<Start>(hash, arena_.copy(code), spelling, low, high, position, cost), arena_)->position;
 }
 
 bool Terminals::search_length(const Position& at) {
@@ -213,6 +217,8 @@ StateKey Terminals::within_char(const StateKey& partial, u32 block_size, const R
   if (move.last < range.last) return partial;
   if (move.to == regexes_.nothing()) return {};
   const auto covering = std::ranges::lower_bound(allowed->ranges, range.first, {}, &CharRange::last);
+  // An escaped control character has one spelling unless all are allowed, so its digits must be looked at.
+  if (range.first < 0x80 && partial.spelling != Spelling::Json) return partial;
   const bool whole = range.last - range.first + 1 == block_size && covering != allowed->ranges.end() &&
                      covering->first <= range.first && range.last <= covering->last;
   return whole ? StateKey{move.to, 0, skip, partial.spelling, partial.left} : partial;

@@ -85,8 +85,9 @@ class Terminals {
  public:
   Terminals(const ByteSet& bytes_in_use, u32 max_states);
 
-  // The start of a terminal; its state is null if no text fits.
-  Position start(std::string_view code, Spelling spelling, u32 low, u32 high);
+  // The start of a terminal; its state is null if no text fits. Adds to `num_visits` the states that
+  // it takes to find that out, cached or not.
+  Position start(std::string_view code, Spelling spelling, u32 low, u32 high, u64& num_visits);
 
   const Row& row(const State* state) {
     const Row* row = state->row.load(std::memory_order_acquire);
@@ -131,6 +132,7 @@ class Terminals {
     Spelling spelling;
     u32 low, high;
     Position position;
+    u64 num_visits;
   };
 
   Alphabet make_alphabet(Spelling spelling, const Regex* utf8, const ByteSet& bytes_in_use);

@@ -47,7 +47,7 @@ def compile(constraint: Any, vocabulary: Vocabulary, backend: Backend = "native"
     """Compile a grammar, a Python type or a schema. Results are cached with the vocabulary."""
     if not isinstance(vocabulary, Vocabulary):
         raise TypeError(
-            f"expected a Vocabulary, not {type(vocabulary).__name__}: use Vocabulary.from_tokenizer(tokenizer)"
+            f"expected a Vocabulary, not {type(vocabulary).__name__}: see Vocabulary.from_tokenizer"
         )
     grammar = as_grammar(constraint)
     if backend == "xgrammar":

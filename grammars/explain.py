@@ -47,12 +47,17 @@ def _utf8(text: str) -> bytes:
 def is_empty(regex: rx.Regex | bytes, min_chars: int = 0, max_chars: int | None = None) -> bool:
     """Whether no text of that length is in the language. Takes a regex or its encoding."""
     code = regex if isinstance(regex, bytes) else encode_regex(regex)
-    return not byte_vocabulary()._engine.accepts(code, bound(min_chars), bound(max_chars), None)
+    return not search(code, min_chars, max_chars)[0]
+
+
+def search(code: bytes, min_chars: int, max_chars: int | None) -> tuple[bool, int]:
+    """Whether an encoded regex has a text of that length, and how many states it takes to tell."""
+    return byte_vocabulary()._engine.accepts(code, bound(min_chars), bound(max_chars), None)
 
 
 def accepts(regex: rx.Regex | bytes, text: str) -> bool:
     code = regex if isinstance(regex, bytes) else encode_regex(regex)
-    return byte_vocabulary()._engine.accepts(code, 0, bound(None), _utf8(text))
+    return byte_vocabulary()._engine.accepts(code, 0, bound(None), _utf8(text))[0]
 
 
 def byte_matcher(grammar: Grammar) -> Matcher:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import ir
 from .cache import Cache
-from .errors import Relaxation, SchemaWarning
+from .errors import GrammarError, Relaxation, SchemaWarning
 from .grammar import Grammar
 from .limits import DEFAULT_LIMITS, MIB, Limits
 from .program import Program, flatten
@@ -29,7 +30,6 @@ class _Lowered(NamedTuple):
     program: Program
     relaxed: tuple[Relaxation, ...]
     warnings: tuple[str, ...]
-    work: int
 
 
 # Holds programs, not the IR: they are a tenth of the size, and nothing for the garbage collector to walk.
@@ -43,7 +43,6 @@ class JsonGrammar(Grammar):
         self._data, self._registry, self._type = data, registry, tp
         self.options = options
         self.relaxed = lowered.relaxed
-        self._work = lowered.work
         self._text_program = lowered.program
         self._needs_vocabulary = False
 
@@ -54,8 +53,7 @@ class JsonGrammar(Grammar):
 
     @cached_property
     def _root(self) -> ir.Expr:  # type: ignore[override]
-        lowering = _lowering(self.schema, self._data, self._registry, self.options)
-        return lowering.finished(lowering.root)
+        return _lower(self.schema, self._data, self._registry, self.options)[0]
 
     @cached_property
     def _reading(self) -> TypeReading:
@@ -95,10 +93,10 @@ def json_schema(
 ) -> JsonGrammar:
     """The JSON texts of the values that fit a schema (a dict, a boolean or JSON text) or a Python type.
 
-    `key_order="schema"` has the declared keys in their order, then any others. `whitespace` is "spaced" as
-    `json.dumps` writes, "compact" or "flexible". `extra_keys=False` never writes a key that the schema does not
-    name or match. What cannot be enforced raises `GrammarError`; with `strict=False` it is listed in `.relaxed`.
-    `registry` maps URIs to the other documents that `$ref` may name.
+    `key_order="schema"` has the declared keys in their order, then any others. `whitespace` is "spaced"
+    as `json.dumps` writes, "compact" or "flexible". `extra_keys=False` never writes a key that the schema
+    does not name or match. What cannot be enforced raises `GrammarError`; with `strict=False` it is listed
+    in `.relaxed`. `registry` maps URIs to the other documents that `$ref` may name.
     """
     if isinstance(schema, str | bytes):
         schema = source.parse_schema(schema, limits)
@@ -117,25 +115,12 @@ def json_schema(
             {uri: getattr(doc, "contents", doc) for uri, doc in registry.items()}, limits
         )
 
-    key = (
-        data,
-        others,
-        key_order,
-        whitespace,
-        extra_keys,
-        strict,
-        is_type,
-        limits is DEFAULT_LIMITS or limits,
-    )
+    key = (data, others, options)
     root = None
     if (lowered := _lowered.get(key)) is None:
-        lowering = _lowering(raw if source.is_plain(data) else source.restore(data), data, others, options)
-        root = lowering.finished(lowering.root)
-        if not is_satisfiable(root):
-            raise find_clash(lowering)
-        context = lowering.context
+        root, context = _lower(raw if source.is_plain(data) else source.restore(data), data, others, options)
         notes = tuple(sorted(context.warnings)[:_MAX_WARNINGS])
-        lowered = _Lowered(flatten(root, None), tuple(context.relaxed), notes, context.work)
+        lowered = _Lowered(flatten(root, None), tuple(context.relaxed), notes)
         _lowered.put(key, lowered, 512 + len(data) + len(others or b"") + len(lowered.program))
     for note in lowered.warnings:
         warnings.warn(note, SchemaWarning, stacklevel=2)
@@ -147,8 +132,18 @@ def json_schema(
     return grammar
 
 
-def _lowering(schema: Any, data: bytes, registry: bytes | None, options: Options) -> Lowering:
+def _lower(schema: Any, data: bytes, registry: bytes | None, options: Options) -> tuple[ir.Expr, Context]:
     if options.plain_integers:  # a type's schema already says which of its objects are open
-        options = Options(options.key_order, options.whitespace, None, options.strict, options.limits, True)
+        options = replace(options, extra_keys=None)
     dynamic = any(b"$dynamicRef" in text or b"$recursiveRef" in text for text in (data, registry or b""))
-    return Lowering(schema, (registry and source.restore(registry)) or None, dynamic, Context(options))
+    try:
+        lowering = Lowering(schema, source.restore(registry) if registry else None, dynamic, Context(options))
+        root = lowering.finished(lowering.root)
+    except GrammarError as error:
+        # Tuples for arrays are rare, so only a schema that seems malformed is searched for them.
+        if error.pointer is None or (listed := source.without_tuples(schema, options.limits)) is None:
+            raise
+        return _lower(listed, data, registry, options)
+    if not is_satisfiable(root):
+        raise find_clash(lowering)
+    return root, lowering.context

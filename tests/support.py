@@ -57,3 +57,21 @@ def random_walk(matcher, rng, max_tokens):
 def _closers(vocabulary):
     texts = map(vocabulary.token_bytes, range(vocabulary.size))
     return np.array([any(byte in b'"]},)' for byte in text) for text in texts])
+
+
+def assert_masks_match_accept(matcher, rng, num_steps):
+    """Along a random walk, each mask is what trying every token byte by byte gives."""
+    for _ in range(num_steps):
+        tried = set()
+        for token in range(matcher.vocabulary.size):
+            if matcher.accept(token):
+                tried.add(token)
+                matcher.rollback()
+        so_far = matcher.vocabulary.decode(matcher._cursor.last_tokens(matcher.num_tokens))
+        wrong = allowed(matcher) ^ tried
+        assert not wrong, (
+            so_far,
+            [(matcher.vocabulary.token_bytes(t), t in tried) for t in sorted(wrong)[:9]],
+        )
+        if random_walk(matcher, rng, 0) is not None:
+            return

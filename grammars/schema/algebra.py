@@ -6,6 +6,7 @@ have evaluated, and `anyOf` takes every subset of its branches, since each that 
 
 from __future__ import annotations
 
+import marshal
 import math
 from collections.abc import Iterator
 from functools import reduce
@@ -27,11 +28,25 @@ from .drafts import (
     STRING_KEYWORDS,
 )
 from .sets import Sets, TooManyBranches, Unfinished
-from .shapes import EVERY_KEY, EVERYTHING, NOTHING, Arrays, Objects, Obstacle, Values, join, merged
+from .shapes import (
+    EVERY_KEY,
+    EVERYTHING,
+    FALSE,
+    NOTHING,
+    NULL,
+    TRUE,
+    Arrays,
+    Objects,
+    Obstacle,
+    Values,
+    join,
+    merged,
+)
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _UNEVALUATED = frozenset({"unevaluatedItems", "unevaluatedProperties"})
 _ONLY_TYPE = frozenset({"type"})
+_PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
 _BOUNDS = SCALAR_KEYWORDS - _ONLY_TYPE
 
 # Most subschemas of a new schema, such as a string with a length, have been met before.
@@ -61,7 +76,7 @@ class Algebra(Sets):
                     else:
                         values = self.meet(values, self.of(schema))
             except TooManyBranches:
-                self._too_many(schema.pointer())
+                self.give_up_branches(schema.pointer())
             self._terms[key] = values
         return values
 
@@ -92,7 +107,7 @@ class Algebra(Sets):
             schema.values = values
         return values
 
-    def _too_many(self, pointer: str) -> None:
+    def give_up_branches(self, pointer: str) -> None:
         error = self.context.limits.exceeded("max_branches", "the number of alternatives")
         self.context.give_up(pointer, error.cause, error.fix or "")
 
@@ -111,6 +126,8 @@ class Algebra(Sets):
                 values = values.with_arrays(shape)
             else:
                 values = self.meet(values, EVERYTHING.with_arrays(shape))
+        if "required" in keywords and not values.objects:  # draft 3's `required: true` must not pass unseen
+            containers.names(schema, schema.raw["required"], "required")
         if values.objects and not keywords.isdisjoint(OBJECT_KEYWORDS):
             members = self._containers.object(schema, tracking)
             if values.objects is EVERYTHING.objects:
@@ -121,34 +138,39 @@ class Algebra(Sets):
 
     def _cached_scalars(self, schema: Subschema) -> Values:
         context, keywords = self.context, schema.keywords
-        text = repr(
-            [item for item in schema.raw.items() if item[0] in keywords and item[0] in SCALAR_KEYWORDS]
-        )
         plain = schema.scope.draft.plain_integers or context.options.plain_integers
+        text = _fingerprint(schema)
         key = (text, plain, None if context.limits is DEFAULT_LIMITS else context.limits)
-        if (known := _scalars.get(key)) is not None:
+        context.spend_once(text or schema, 8 + len(text) // 16)
+        if text and (known := _scalars.get(key)) is not None:
             return known
+        before = context.work
         notes = len(context.warnings)
         values = scalars.of_types(schema, context) if "type" in keywords else EVERYTHING
-        shareable = True
         for keyword in ("enum", "const"):
             if keyword in keywords:
                 listed, others = scalars.listed(schema, keyword, context)
                 if others:
                     listed = join(listed, *[self.of(self._exactly(schema, keyword, each)) for each in others])
-                values, shareable = self.meet(values, listed), shareable and not others
+                values = self.meet(values, listed)
         if not keywords.isdisjoint(NUMBER_KEYWORDS):
             for test in scalars.number_tests(schema, True):
-                values = self.meet(values, Values(7, (test,), *_ALL_BUT_NUMBERS))
+                values = self.meet(values, Values(EVERYTHING.constants, (test,), *_ALL_BUT_NUMBERS))
         if values.strings and not keywords.isdisjoint(STRING_KEYWORDS):
             for strings in scalars.string_tests(schema, True, context):
-                values = self.meet(values, Values(7, EVERYTHING.numbers, (strings,), *_ALL_BUT_NUMBERS[1:]))
-        if shareable and not context.relaxed and len(context.warnings) == notes:
-            _scalars.put(key, values, 2048 + 32 * len(text))
+                values = self.meet(
+                    values,
+                    Values(EVERYTHING.constants, EVERYTHING.numbers, (strings,), *_ALL_BUT_NUMBERS[1:]),
+                )
+        if text:
+            context.work = before  # paid for above, as when it is cached
+            if not context.relaxed and len(context.warnings) == notes:
+                _scalars.put(key, values, 2048 + 32 * len(text))
         return values
 
     def _exactly(self, schema: Subschema, keyword: str, value: Any) -> Subschema:
         if id(value) not in self._invented:
+            self.context.spend(8 + 4 * len(value))
             self._invented[id(value)] = self.documents.invent(schema, containers.exactly(value), keyword)
         return self._invented[id(value)]
 
@@ -189,7 +211,7 @@ class Algebra(Sets):
                 try:
                     values = self._apply(schema, keyword, values, inner_tracking, keyword in early)
                 except TooManyBranches:
-                    self._too_many(schema.pointer(keyword))
+                    self.give_up_branches(schema.pointer(keyword))
                     values = _all_evaluated(values) if inner_tracking else values
         if with_unevaluated and not keywords.isdisjoint(_UNEVALUATED):
             values = self._close_unevaluated(schema, values)
@@ -274,6 +296,7 @@ class Algebra(Sets):
         """For each branch some labels, such that two branches that share a value also share a label."""
         shapes = [shape for branch in branches for shape in branch.objects]
         tags_of: dict[int, list[Any]] = {}
+        most = 0
         for name in shapes[0].required if shapes else ():
             if not all(name in shape.required for shape in shapes):
                 continue
@@ -281,16 +304,20 @@ class Algebra(Sets):
                 found = [_constants(self.values(shape.value(name))) for shape in shapes]
             except Unfinished:
                 continue
-            if all(each is not None for each in found):
-                candidate = {id(shape): each or [] for shape, each in zip(shapes, found, strict=True)}
-                if len({*sum(candidate.values(), [])}) > len({*sum(tags_of.values(), [])}):
-                    tags_of = candidate
+            if None not in found and (variety := len({tag for each in found for tag in each or ()})) > most:
+                most, tags_of = (
+                    variety,
+                    {id(shape): each or [] for shape, each in zip(shapes, found, strict=True)},
+                )
         own = [_constants(Values(each.constants, each.numbers, each.strings)) for each in branches]
         if any(each is None for each in own):
             own = [[None] * bool(each.constants or each.numbers or each.strings) for each in branches]
         return [
-            [*(scalar or []), *[()] * bool(branch.arrays)]
-            + list({(0, tag) for shape in branch.objects for tag in tags_of.get(id(shape), [None])})
+            [
+                *(scalar or []),
+                *[()] * bool(branch.arrays),
+                *{(0, tag) for shape in branch.objects for tag in tags_of.get(id(shape), [None])},
+            ]
             for branch, scalar in zip(branches, own, strict=True)
         ]
 
@@ -344,7 +371,7 @@ class Algebra(Sets):
                 try:
                     ways += self._ways_to_fail(schema, keyword)
                 except TooManyBranches:
-                    self._too_many(schema.pointer(keyword))
+                    self.give_up_branches(schema.pointer(keyword))
                     return EVERYTHING
         values = join(*ways)
         # A failing value need not have the keys in the schema's order, nor are they keys that it names.
@@ -356,6 +383,7 @@ class Algebra(Sets):
     def _ways_to_fail(self, schema: Subschema, keyword: str) -> list[Values]:
         if keyword in ("enum", "const"):
             listed, others = scalars.listed(schema, keyword, self.context)
+            self.context.spend(sum(20 * len(each.only or ()) for each in listed.numbers))
             return [
                 reduce(
                     self.subtract,
@@ -413,12 +441,24 @@ class Algebra(Sets):
 _ALL_BUT_NUMBERS = (EVERYTHING.strings, EVERYTHING.arrays, EVERYTHING.objects)
 
 
+def _fingerprint(schema: Subschema) -> bytes:
+    """Equal for subschemas with the same scalar keywords. Empty if they hold more than plain scalars."""
+    raw, flat = schema.raw, []
+    for keyword in sorted(schema.keywords & SCALAR_KEYWORDS):
+        value = raw[keyword]
+        is_list = type(value) is list and keyword != "const"
+        if not _PLAIN_TYPES.issuperset(map(type, value) if is_list else (type(value),)):
+            return b""
+        flat += (keyword, value)
+    return marshal.dumps(flat, 2)
+
+
 def _constants(values: Values) -> list[Any] | None:
     """The values, if they are finitely many scalars."""
     shapes = (*values.numbers, *values.strings)
     if values.arrays or values.objects or any(shape.only is None for shape in shapes):
         return None
-    flags = [(bit,) for bit in (1, 2, 4) if values.constants & bit]
+    flags = [(bit,) for bit in (NULL, FALSE, TRUE) if values.constants & bit]
     return [*flags, *{value for shape in shapes for value in shape.only or ()}]
 
 

@@ -61,7 +61,7 @@ def _listed_once(items: Values) -> list[bytes]:
 
 
 def _distinct_items(shape: Arrays, items: Values, lowering: Lowering) -> ir.Frame | None:
-    """A frame whose keys are the items. With one spelling for each value, distinct bytes are distinct values."""
+    """A frame whose keys are the items. Each value gets one spelling, so that bytes can be compared."""
     integers = [numbers.spell_uniquely(each.shape) for each in items.numbers if each.only is None]
     if items.arrays or items.objects or None in integers:
         return None
@@ -125,7 +125,14 @@ def _counting(shape: Arrays, lowering: Lowering) -> ir.Expr:
     settled = max(len(shape.prefix), 1, *[each.start for each in wanted])
     last_index = max(settled, shape.low, shape.high or 0)
     tests = list(dict.fromkeys(each.schema for each in wanted))
-    cells = [lowering.cells(shape.item(index), tests) for index in range(settled + 1)]
+    cells = [
+        [
+            (ir.sequence(layout.comma if index else ir.EMPTY, lowering.lower(term), layout.gap), passed)
+            for term, passed in lowering.cells(shape.item(index), tests)
+        ]
+        for index in range(settled + 1)
+    ]
+    has_maximum = any(each.high is not None for each in wanted)
     rules: dict[tuple[int, tuple[int, ...]], ir.Rule] = {}
     waiting = []
 
@@ -139,8 +146,13 @@ def _counting(shape: Arrays, lowering: Lowering) -> ir.Expr:
     while waiting:
         index, counts = waiting.pop()
         enough = all(count >= each.low for count, each in zip(counts, wanted, strict=True))
+        if enough and index >= settled and not has_maximum:  # nothing is left to count
+            high = None if shape.high is None else shape.high - index
+            run = layout.items(lowering.lower(shape.rest), max(shape.low - index, 0), high, first=False)
+            rules[index, counts].body = ir.sequence(run, layout.close_array)
+            continue
         arms = [layout.close_array] if enough and index >= shape.low else []
-        for term, passed in cells[min(index, settled)] if index != shape.high else ():
+        for item, passed in cells[min(index, settled)] if index != shape.high else ():
             lowering.context.spend(4)
             after = []
             for count, each in zip(counts, wanted, strict=True):
@@ -150,8 +162,6 @@ def _counting(shape: Arrays, lowering: Lowering) -> ir.Expr:
                 after.append(min(count, each.low) if each.high is None else count)
             else:
                 rest = state(min(index + 1, last_index), tuple(after))
-                arms.append(
-                    ir.sequence(layout.comma if index else ir.EMPTY, lowering.lower(term), layout.gap, rest)
-                )
+                arms.append(ir.sequence(item, rest))
         rules[index, counts].body = ir.choice(*arms)
     return start

@@ -8,7 +8,7 @@ from .. import explain, ir
 from ..compiler import compile_program
 from ..errors import GrammarError
 from ..program import encode_regex, flatten
-from .documents import NEVER, Subschema, Term, term_of
+from .documents import NEVER, Subschema, Term, brief, term_of
 from .lower import Lowering
 
 _MAX_PLAIN_DEPTH = 16
@@ -63,7 +63,7 @@ def find_clash(lowering: Lowering) -> GrammarError:
     num_probes = 0
     while term is not NEVER:
         pointer = term[-1].pointer()
-        for part, place in _necessary_parts(term, lowering):
+        for part, place in _necessary_parts(term, lowering):  # noqa: B007
             num_probes += 1
             if num_probes <= _MAX_PROBES and not is_satisfiable(lowering.finished(part)):
                 break
@@ -105,5 +105,6 @@ def _summary(schema: Subschema) -> str:
             flat = not any(
                 isinstance(each, dict | list) for each in (value if type(value) is list else [value])
             )
-            shown.append(f"{keyword}: {json.dumps(value, default=str)[:60]}" if flat else keyword)
+            short = json.dumps(value, default=str)[:60] if isinstance(value, list) and flat else brief(value)
+            shown.append(f"{keyword}: {short}" if flat else keyword)
     return f"{'not ' * schema.negated}{{{', '.join(shown)}}}"

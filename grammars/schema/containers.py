@@ -192,7 +192,7 @@ def failing_objects(shape: Objects) -> tuple[Objects, ...]:
     parts = as_formula(shape)[1:]
     subjects = {part[1] if part[0] in (HAS, FIT) else None for part in parts}
     if len(subjects) == 1 and isinstance(name := subjects.pop(), str):
-        # A test of one key, as most conditions are, stays a plain field: clashes with it are then easy to see.
+        # A test of one key, as most conditions are, stays a plain field, where clashes are easy to see.
         misfit = term_of(shape.fields[name][0].opposite) if shape.fields.get(name) else NEVER
         out.append(Objects({name: misfit}, required=() if shape.required else (name,)))
     elif parts:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from .. import explain, rx
 from ..errors import GrammarError, Relaxation
 from ..limits import DEFAULT_LIMITS, Limits
+from ..program import encode_regex
 
 KeyOrder = Literal["schema", "any"]
 Whitespace = Literal["spaced", "compact", "flexible"]
@@ -34,7 +36,8 @@ class Context:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.limits = options.limits
-        self.work = 0
+        self.work = 0  # in units of about 5 µs, counted alike whatever is cached
+        self._paid: set[object] = set()
         self.relaxed: dict[Relaxation, None] = {}
         self.warnings: dict[str, None] = {}
 
@@ -42,6 +45,21 @@ class Context:
         self.work += work
         if self.work > self.limits.max_work:
             raise self.limits.exceeded("max_work", "combining the schema's parts")
+
+    def spend_once(self, what: object, work: int) -> None:
+        if what not in self._paid:
+            self._paid.add(what)
+            self.spend(work)
+
+    def is_empty(self, regex: rx.Regex, min_chars: int = 0, max_chars: int | None = None) -> bool:
+        """False also where it is too costly to tell."""
+        code = encode_regex(regex)
+        try:
+            found, num_states = explain.search(code, min_chars, max_chars)
+        except GrammarError:
+            found, num_states = True, self.limits.max_states
+        self.spend(10 + len(code) // 32 + 2 * num_states)
+        return not found
 
     def give_up(self, pointer: str, cause: str, fix: str) -> None:
         """Refuse a constraint. Under `strict=False` this returns, and the caller must widen the language."""

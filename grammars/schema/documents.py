@@ -108,6 +108,8 @@ def term_of(schema: Subschema) -> Term:
 def brief(value: Any) -> str:
     if isinstance(value, dict | list):
         return "an object" if isinstance(value, dict) else "an array" if value else "an empty array"
+    if isinstance(value, tuple | set | frozenset) or (isinstance(value, int) and abs(value) > 10**60):
+        return f"a {type(value).__name__}" if not isinstance(value, int) else "a huge integer"
     return f"{value!r:.60}"
 
 
@@ -187,10 +189,10 @@ class Documents:
     def _resolve(self, schema: Subschema, keyword: str, reference: str) -> Subschema:
         address, _, fragment = reference.partition("#")
         scope = self._resource(_join(schema.scope.uri, address), schema.scope) if address else schema.scope
-        found = scope and self._find(scope, unquote(fragment))
+        found = scope and self._find(scope, unquote(fragment), schema.scope)
         if not found and not address:
             # Generators often put an id on every subschema, yet mean "#/definitions/..." from the top.
-            found = self._find(self.root.scope, unquote(fragment))
+            found = self._find(self.root.scope, unquote(fragment), schema.scope)
         if found:
             return found
         if scope:
@@ -212,7 +214,7 @@ class Documents:
         if is_anchor(static):
             for uri in self._passing(schema.scope):
                 scope = self._resource(uri, schema.scope)
-                if scope and (found := self._find(scope, name)) and is_anchor(found):
+                if scope and (found := self._find(scope, name, schema.scope)) and is_anchor(found):
                     return found
         return static
 
@@ -229,7 +231,7 @@ class Documents:
             draft = draft_named(raw["$schema"], pointer)
         return Scope(uri, raw, pointer, draft, self._passing(coming_from))
 
-    def _find(self, scope: Scope, fragment: str) -> Subschema | None:
+    def _find(self, scope: Scope, fragment: str, coming_from: Scope) -> Subschema | None:
         raw, pointer = scope.root, f"{scope.pointer}{fragment}"
         if fragment and not fragment.startswith("/"):
             from referencing.exceptions import NoSuchResource, Unresolvable
@@ -242,13 +244,14 @@ class Documents:
         for step in fragment.split("/")[1:] if fragment.startswith("/") else ():
             step = step.replace("~1", "/").replace("~0", "~")
             if isinstance(raw, dict) and step in raw:
-                if raw is not scope.root and _id_of(raw, scope.draft):
-                    scope = self._enter(raw, scope, scope.pointer)._replace(outer=scope.outer)
                 raw = raw[step]
             elif isinstance(raw, list) and re.fullmatch(r"[0-9]{1,9}", step) and int(step) < len(raw):
                 raw = raw[int(step)]
             else:
                 return None
+            if isinstance(raw, dict) and raw is not scope.root and _id_of(raw, scope.draft):
+                # Resources that a pointer merely passes through do not join the dynamic scope.
+                scope = self._enter(raw, scope, pointer)._replace(outer=self._passing(coming_from))
         known = self._known.get((id(raw), scope.outer) if self._dynamic else id(raw))
         return known or self._make(raw, scope, pointer, (), 0)
 
@@ -282,7 +285,9 @@ class Documents:
         seen = {id(document)}
 
         def subresources(raw: Any) -> Iterator[Any]:
-            for keyword, value in raw.items() if isinstance(raw, dict) else ():
+            # An id under an unknown keyword counts only if no real subschema has it: the first given wins.
+            members = raw.items() if isinstance(raw, dict) else ()
+            for keyword, value in sorted(members, key=lambda member: member[0] not in draft.known):
                 self._context.spend()
                 if keyword in _HOLDS_NAMED and isinstance(value, dict):
                     value = list(value.values())

@@ -13,9 +13,10 @@ from .context import Context
 from .documents import NEVER, Documents, Subschema, Term, both, term_of
 from .layout import LAYOUTS, spell_scalars
 from .objects import lower_object
-from .sets import Unfinished
+from .sets import TooManyBranches, Unfinished
 from .shapes import EVERYTHING, Values
 
+_WORK_OF_A_RANGE = 200
 _MAX_NESTED_CALLS = 24  # deeper values wait in a queue, so long chains of references need no deep stack
 
 
@@ -50,6 +51,9 @@ class Lowering:
 
     def lower(self, term: Term) -> ir.Expr:
         values = self.algebra.of(term[0]) if len(term) == 1 else self.algebra.values(term)
+        if values.numbers and values.numbers is not EVERYTHING.numbers:
+            for shape, only in values.numbers:
+                self.context.spend_once(only or shape, len(only) if only else _WORK_OF_A_RANGE)
         if not values.objects and not values.arrays:
             return values.lowered_scalars or self._scalars(values, term)
         lowered = self._lowered
@@ -86,11 +90,21 @@ class Lowering:
         self._num_calls += 1
         arms = [values.lowered_scalars or self._scalars(values, self.root)]
         for shape in (*values.arrays, *values.objects):
-            self.context.spend()
+            self.context.spend(8)
             if shape.obstacle:
                 self.context.give_up(*shape.obstacle)
-        arms += [lower_array(shape, self) for shape in values.arrays]
-        arms += [lower_object(shape, self) for shape in values.objects]
+        for items in values.arrays:
+            try:
+                arms.append(lower_array(items, self))
+            except TooManyBranches as error:
+                self.algebra.give_up_branches(*error.args)
+                arms.append(lower_array(items._replace(contains=()), self))
+        for members in values.objects:
+            try:
+                arms.append(lower_object(members, self))
+            except TooManyBranches as error:
+                self.algebra.give_up_branches(*error.args)
+                arms.append(lower_object(members._replace(conditions=()), self))
         self._num_calls -= 1
         return ir.choice(*arms)
 
@@ -110,6 +124,5 @@ class Lowering:
                     split += [(inside, passed | {test}), (outside, passed)]
             cells = split
             if len(cells) > self.context.limits.max_branches:
-                what = "the number of cases for one value"
-                raise self.context.limits.exceeded("max_branches", what, pointer=test.pointer())
+                raise TooManyBranches(test.pointer())
         return cells

@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import explain, ir, rx
+from .. import ir, rx
+from .context import Context
 from .documents import ANY, NEVER, Subschema, Term, both
 from .layout import ANY_STRING, quoted
 from .shapes import FIT, HAS, Formula, Keys, Language, Objects
@@ -101,7 +102,7 @@ def _extras(shape: Objects, key_sets: list[Keys], lowering: Lowering) -> list[tu
     languages = list(dict.fromkeys([language for keys in key_sets for language in keys.languages]))
     cells = _EVERY_OTHER_KEY
     for language in languages:
-        cells = [part for cell in cells for part in _split(cell, language, len(languages) > 1, lowering)]
+        cells = [part for cell in cells for part in _split(cell, language, lowering.context)]
     # A map is all unnamed keys, so there they count as matched.
     is_map = not shape.declared and any(keys.inverted and term is not NEVER for keys, term in shape.rules)
     extras = []
@@ -115,24 +116,19 @@ def _extras(shape: Objects, key_sets: list[Keys], lowering: Lowering) -> list[tu
     return extras
 
 
-def _split(cell: _KeyCell, language: Language, prune: bool, lowering: Lowering) -> list[_KeyCell]:
-    lowering.context.spend(50)
+def _split(cell: _KeyCell, language: Language, context: Context) -> list[_KeyCell]:
+    context.spend(10)
     inside = _KeyCell(rx.intersection(cell.regex, language.regex), cell.inside | {language})
     outside = cell._replace(regex=rx.intersection(cell.regex, rx.Complement(language.regex)))
-    if prune and cell.regex is not rx.ANYTHING:
-        if any(explain.is_empty(rx.intersection(other.regex, language.regex)) for other in cell.inside):
-            return [cell]
-        if not cell.inside and _is_apart(language, cell.regex):
-            return [inside._replace(regex=language.regex), outside]
-        if explain.is_empty(inside.regex):
-            return [cell]
-        if cell.inside and explain.is_empty(outside.regex):
-            return [cell._replace(inside=inside.inside)]
+    if cell.regex is rx.ANYTHING:
+        return [inside, outside]
+    if not cell.inside and context.is_empty(rx.intersection(language.regex, rx.Complement(cell.regex))):
+        return [inside._replace(regex=language.regex), outside]  # it overlaps no pattern before it
+    if context.is_empty(inside.regex):
+        return [cell]
+    if cell.inside and context.is_empty(outside.regex):
+        return [cell._replace(inside=inside.inside)]
     return [inside, outside]
-
-
-def _is_apart(language: Language, others_excluded: rx.Regex) -> bool:
-    return explain.is_empty(rx.intersection(language.regex, rx.Complement(others_excluded)))
 
 
 class _Members:
@@ -159,7 +155,7 @@ class _Members:
             options = lowering.cells(term, list(tests.get(cell, ())))
             self._extras += [(cell, *option) for option in options]
             self.splits_extras |= len(options) > 1
-            if len(options) > 1 and explain.is_empty(cell.regex, _AMPLE_KEY_CHARS):
+            if len(options) > 1 and lowering.context.is_empty(cell.regex, _AMPLE_KEY_CHARS):
                 lowering.context.give_up(
                     next(iter(tests[cell])).pointer(),
                     "a condition on the values of a pattern that matches only a few keys cannot be enforced",

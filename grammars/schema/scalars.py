@@ -42,7 +42,7 @@ def count(schema: Subschema, keyword: str, context: Context) -> int | None:
     if not _is_number(value) or value < 0 or value != int(value):
         raise schema.malformed(keyword, "a whole number from 0")
     if value > context.limits.max_repeat:
-        # Such maxima are mostly a language's greatest integer. No output comes near, so cutting them is sound.
+        # Such a maximum is mostly a language's greatest integer. Lowering it is sound.
         if keyword.startswith("max"):
             return context.limits.max_repeat
         raise context.limits.exceeded("max_repeat", keyword, pointer=schema.pointer(keyword))
@@ -53,6 +53,7 @@ def pattern_language(
     pattern: str, schema: Subschema, steps: tuple[str, ...], context: Context
 ) -> Language | None:
     """None if it has been given up."""
+    context.spend_once((pattern,), 20 + len(pattern) // 2)
     key = pattern if context.limits is DEFAULT_LIMITS else (pattern, context.limits)
     if known := _patterns.get(key):
         return known

@@ -10,8 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from .. import explain, ir
-from ..errors import GrammarError
+from .. import ir
 from .context import Context
 from .documents import NEVER, Subschema, Term, both, term_of
 from .drafts import SCALAR_KEYWORDS
@@ -60,6 +59,7 @@ class Sets(ABC):
         if a is EVERYTHING or b is EVERYTHING:
             return b if a is EVERYTHING else a
         objects = self._product(a.objects, b.objects, EVERYTHING.objects, meet_objects, self._no_objects)
+        self.context.spend(sum(len(shape.fields) + len(shape.conditions) for shape in objects) // 16)
         fewer, more = sorted((len(a.objects), len(b.objects)))
         if fewer > 1 and len(objects) > max(_MAX_PLAIN_PRODUCT, 1.4 * more):
             # Independent choices multiply. As a formula, one of them no longer does.
@@ -145,12 +145,7 @@ class Sets(ABC):
     def _no_strings(self, shape: Strings | None) -> bool:
         if shape is None or not shape.languages:
             return shape is None
-        self.context.spend(10)
-        try:
-            return explain.is_empty(shape.regex(with_lengths=False, outer=True), shape.low, shape.high)
-        except GrammarError:  # too large to tell
-            self.context.spend(self.context.limits.max_work // 4)
-            return False
+        return self.context.is_empty(shape.regex(with_lengths=False, outer=True), shape.low, shape.high)
 
     def _no_arrays(self, shape: Arrays | None) -> bool:
         if shape is None:
@@ -174,7 +169,7 @@ class Sets(ABC):
         return not unconditional and self._no_objects(meet_objects(a, b))
 
     def _verdict(self, formula: Formula, shape: Objects) -> bool | None:
-        """Whether the formula holds for all of the shape's objects or for none, where that is plain to see."""
+        """Whether the formula holds for all of the shape's objects or none, where that is plain to see."""
         self.context.spend()
         operator, *operands = formula
         if operator == HAS:
@@ -188,7 +183,14 @@ class Sets(ABC):
         if operator == FIT:
             name, schema = operands
             if not isinstance(name, str):
-                return None
+                # A closed object has only the keys that it names.
+                closed = (keys for keys, rule in shape.rules if rule is NEVER and keys.inverted)
+                only = next((keys.names for keys in closed if not keys.languages), None)
+                if only is None:
+                    return None
+                return self._verdict(
+                    (ir.ALL, *[(FIT, key, schema) for key in sorted(only) if key in name]), shape
+                )
             term = shape.value(name)
             if term is NEVER or schema in term:
                 return True

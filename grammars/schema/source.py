@@ -60,6 +60,19 @@ def is_plain(data: bytes) -> bool:
     return not data.startswith(_PICKLED)
 
 
+def without_tuples(schema: Any, limits: Limits) -> Any:
+    """The schema with lists in place of its tuples, or None if it has none."""
+    stack, seen = [schema], set()
+    while stack:
+        value = stack.pop()
+        if isinstance(value, tuple):
+            return _plain(schema, 4 * limits.max_depth, limits, {})
+        if isinstance(value, dict | list) and id(value) not in seen:
+            seen.add(id(value))
+            stack += value.values() if isinstance(value, dict) else value
+    return None
+
+
 def _plain(value: Any, depth: int, limits: Limits, known: dict[int, Any]) -> Any:
     """The same value in built-in types. Anything foreign becomes an Ellipsis, which no keyword accepts."""
     if depth == 0:

@@ -1,0 +1,59 @@
+"""Real schemas, where ../shared/data has them. Set MASKAHEAD_CORPUS_EVERY=1 to take all of them."""
+
+import json
+import os
+import random
+
+import pytest
+
+import maskahead as ma
+from tests.schema.oracle import errors, finished_walks, replay
+from tests.support import shared_cases
+
+pytestmark = pytest.mark.filterwarnings("ignore::maskahead.SchemaWarning")
+EVERY = int(os.environ.get("MASKAHEAD_CORPUS_EVERY", 0))
+
+
+def is_enforced(schema, texts, vocabulary):
+    """False if it is refused. A wrong verdict on a text fails the test."""
+    try:
+        compiled = ma.compile(ma.json_schema(schema, key_order="any", whitespace="flexible"), vocabulary)
+    except ma.GrammarError as error:
+        assert "unsatisfiable" not in error.cause or not any(valid for valid, _ in texts), schema
+        return "unsatisfiable" in error.cause
+    for valid, text in texts:
+        assert replay(compiled, vocabulary._encode, text) == valid, (schema, text)
+    return True
+
+
+@pytest.mark.parametrize(
+    ("filename", "every", "share"), [("maskbench.jsonl.xz", 5, 0.99), ("schema-test-suite.jsonl", 1, 0.98)]
+)
+def test_labelled_texts(filename, every, share, smollm_vocabulary):
+    enforced = []
+    for case in shared_cases(filename)[:: EVERY or every]:
+        texts = [(test["valid"], json.dumps(test["data"], ensure_ascii=False)) for test in case["tests"]]
+        enforced.append(is_enforced(case["schema"], texts, smollm_vocabulary))
+    assert sum(enforced) >= share * len(enforced)
+
+
+def test_reported_faults(smollm_vocabulary):
+    for case in shared_cases("reported-faults.jsonl"):
+        if case["kind"] == "json_schema":
+            texts = [(True, text) for text in case["accept"]] + [(False, text) for text in case["reject"]]
+            assert is_enforced(case["spec"], texts, smollm_vocabulary), case["id"]
+
+
+@pytest.mark.parametrize("key_order", ["schema", "any"])
+def test_random_walks_end_in_valid_values(key_order, smollm_vocabulary):
+    faults, num_walks = [], 0
+    for case in shared_cases("maskbench.jsonl.xz")[:: EVERY or 30]:
+        try:
+            ma.json_schema(case["schema"], key_order=key_order)
+        except ma.GrammarError:
+            continue
+        rng = random.Random(case["id"])
+        for text in finished_walks(case["schema"], smollm_vocabulary, rng, 1, key_order=key_order):
+            num_walks += 1
+            faults += [(case["id"], error) for error in errors(case["schema"], json.loads(text))[:1]]
+    assert num_walks and not faults, "\n".join(map(str, faults))
