@@ -38,7 +38,7 @@ class Encoder:
             elif len(name := self._names[special]) > 1 and name in piece:
                 # A unigram model finds `</s>` in plain text. Cutting through the name hides it.
                 inside = piece.index(name) + 1
-                pending += (piece[inside:], piece[:inside])
+                pending += [piece[inside:], piece[:inside]]
             else:
                 return out + list(tokens[: tokens.index(special)])
         return out

@@ -206,7 +206,7 @@ def _read_tokenizers(layers: list[Any], added: _Added) -> _Reading:
     reading = _Reading(tokens, cut)
     for token, content, special in added:
         reading.add(token, content, None if special else spell(content))
-    if (unknown := getattr(backend.model, "unk_token", None)) in pieces:
+    if (unknown := getattr(backend.model, "unk_token", None) or "") in pieces:
         reading.add(pieces[unknown], unknown, None)
     return reading
 

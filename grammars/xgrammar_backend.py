@@ -90,7 +90,7 @@ class _Translation:
         return some if low else {"type": "optional", "content": some}
 
     def _text(self, grammar: Text) -> Any:
-        text = {"type": "any_text", "excludes": [], "max_tokens": grammar.max_tokens}
+        text: dict[str, Any] = {"type": "any_text", "excludes": [], "max_tokens": grammar.max_tokens}
         if isinstance(grammar.until, Token):
             end = self.format(grammar.until)
             text["excludes"] = sorted(filter(None, grammar.until._names))

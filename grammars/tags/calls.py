@@ -81,8 +81,13 @@ def tools(
     recipe = partial(
         _tools,
         given,
-        **{"tool_choice": tool_choice, "parallel": parallel, "response": response, "model": model},
-        **{"reasoning": reasoning, "strict": strict, "limits": limits},
+        tool_choice=tool_choice,
+        parallel=parallel,
+        response=response,
+        model=model,
+        reasoning=reasoning,
+        strict=strict,
+        limits=limits,
     )
     mode = "auto" if reasoning == "auto" else "enabled" if reasoning else "disabled"
     fields = turn_format(model, [tool.name for tool in offered], choice, parallel, mode, response is not None)

@@ -69,9 +69,11 @@ def _read_definition(given: dict[str, Any], pointer: str) -> Tool:
 def _read_function(function: Callable[..., Any], pointer: str) -> Tool:
     from pydantic.fields import FieldInfo
 
-    inner, bound = function, set()
+    inner = function
+    bound: set[str] = set()
     while isinstance(inner, functools.partial):
-        inner, bound = inner.func, bound | set(inner.keywords)
+        bound.update(inner.keywords)
+        inner = inner.func
     name = getattr(inner, "__name__", type(inner).__name__)
     try:
         signature = inspect.signature(function)

@@ -122,7 +122,7 @@ class Lowering:
 
     def _avoided(self, spec: Spec, *more: str) -> list[str]:
         avoid = list(dict.fromkeys([*filter(None, more), *spec.markers("excludes")]))
-        self._spend(sum(map(len, avoid)) // 4, spec)
+        self._spend(sum(len(text) // 4 + len(text) ** 2 // 128 for text in avoid), spec)
         return avoid
 
     def _any_text(self, spec: Spec, inside: _Inside) -> Grammar:

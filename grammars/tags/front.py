@@ -29,7 +29,7 @@ def structural_tag(tag: Any, *, strict: bool = True, limits: Limits = DEFAULT_LI
     """
     source = _as_json(tag, limits)
     document = _load(source, limits)
-    fields, pointer = _unwrap(Spec(document, "", limits), document)
+    fields, pointer = _unwrap(Spec(document, "", limits), document, limits)
     lowering = Lowering(Contents(strict, limits), limits)
     root = lowering.lower(Spec(fields, pointer, limits))._root
     grammar = TagGrammar(root, partial(structural_tag, source, strict=strict, limits=limits))
@@ -93,7 +93,7 @@ def check_size(document: Any, limits: Limits, what: str) -> None:
     raise limits.exceeded("max_depth", f"the nesting of {what}")
 
 
-def _unwrap(spec: Spec, document: dict[str, Any]) -> tuple[Any, str]:
+def _unwrap(spec: Spec, document: dict[str, Any], limits: Limits) -> tuple[Any, str]:
     """The format, and the pointer to it."""
     if spec.has("format"):
         if spec.get("type", str, "structural_tag") != "structural_tag":
@@ -109,6 +109,7 @@ def _unwrap(spec: Spec, document: dict[str, Any]) -> tuple[Any, str]:
         schema = structure.any(
             "schema", structure.any("structural_tag_schema", structure.any("schema_", True))
         )
+        schema = _load(schema, limits) if isinstance(schema, str) else schema
         content = {"type": "json_schema", "json_schema": schema}
         tags.append({"begin": structure.get("begin", str), "content": content, "end": structure.any("end")})
     fields = {"type": "triggered_tags", "triggers": spec.any("triggers"), "tags": tags}

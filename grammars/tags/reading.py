@@ -132,8 +132,9 @@ def _readings(element: _Element, style: Style) -> Iterator[list[str | _Element]]
             yield [_GAPS.sub(lambda found: found[1] or "", bare)]
         if element.may_be("string"):
             inner = text.removeprefix("\n").removesuffix("\n") if style.own_lines else text
-            yield from ([_string(reading)] for reading in dict.fromkeys([inner, text, bare]))
-        if bare or not (style.nested or element.kinds == {"object"}):
+            for reading in dict.fromkeys([inner, text, bare]):
+                yield [_string(reading)]
+        if bare or not (style.nested or element.kinds == frozenset(["object"])):
             return
     if element.may_be("array") and all(child.key in (None, "item") for child in children):
         items = [piece for child in children for piece in (",", child)]

@@ -49,8 +49,8 @@ class Spec:
     def check(self, value: Any, name: str, kind: type[T]) -> T:
         if type(value) is not kind:
             raise self.error(name, f"expected {_NAMES[kind]}, not {value!r:.60}", f"give {_NAMES[kind]}")
-        if type(value) is str:
-            check_text(value, "this string", f"{self.pointer}/{name}")
+        if kind is str:
+            check_text(str(value), "this string", f"{self.pointer}/{name}")
         return value
 
     def count(self, name: str, *, required: bool = False) -> int | None:
