@@ -1,7 +1,7 @@
 """The running requests' time between tokens while the corpus's largest schemas compile, beside quiet turns.
 
-Each big schema is submitted, and its request cancelled before it can join the batch, so that only compiling
-is measured. "In a thread" compiles the same schemas in the generator's own process instead.
+Big schemas go one after another through the generator's compiler, as a request's would, but no request joins
+the batch for them, so that only compiling is measured.
 
     python -m benchmarks.compile_stall
 """
@@ -24,7 +24,7 @@ NUM_SCHEMAS = 50
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--rounds", type=int, default=12)
+    parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     schemas = sorted((case["schema"] for case in load_cases()), key=lambda schema: -len(json.dumps(schema)))
     schemas = schemas[:NUM_SCHEMAS]
@@ -33,7 +33,6 @@ def main():
     ways = {
         "quiet": None,
         "compiling": lambda schema: llm._compiler.compile(schema).result(),
-        "in a thread": lambda schema: ma.compile(schema, llm.vocabulary),
     }
     gaps = {name: [] for name in ways}
     counts = dict.fromkeys(ways, 0)
@@ -58,7 +57,6 @@ def main():
     for _ in range(arguments.rounds):
         for name in ("quiet", "compiling"):
             gaps[name] += turn(name, 40)
-    gaps["in a thread"] += turn("in a thread", 4)
     print(f"schemas of {len(json.dumps(schemas[-1])):,} to {len(json.dumps(schemas[0])):,} bytes")
     print("             schemas  p50 ms  p99 ms  p99 against quiet")
     for name, seconds in gaps.items():

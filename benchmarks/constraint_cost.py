@@ -15,12 +15,13 @@ import maskahead as ma
 from benchmarks.corpus import load_cases
 from benchmarks.workloads import MODEL, compiles
 
-PROMPT = "Write one JSON object, then explain each of its fields at length."
-PAIRS = {1: 16, 8: 6, 32: 4}
+PROMPT = "Tell me a long story about a lighthouse."
+PAIRS = {1: 13, 8: 5, 32: 3}
 
 
 def seconds_per_token(llm, rng, constraints, lengths):
-    prompt = llm.tokenizer.encode(PROMPT)
+    turns = f"<|im_start|>user\n{PROMPT}<|im_end|>\n<|im_start|>assistant\n"
+    prompt = llm.tokenizer.encode(turns)
     start = time.perf_counter()
     with llm._loop._changed:  # holds the loop, so that a turn's requests join in one step
         futures = [
@@ -36,8 +37,7 @@ def seconds_per_token(llm, rng, constraints, lengths):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--tokens", type=int, default=20)
+    parser.add_argument("--tokens", type=int, default=16)
     arguments = parser.parse_args()
     rng = random.Random(0)
     cases = list(load_cases())
@@ -46,7 +46,7 @@ def main():
     print(
         "batch  unconstrained tokens/s  constrained tokens/s    ratio (median and range)  waiting for masks"
     )
-    with ma.Generator(arguments.model, jump_forward=False) as llm:
+    with ma.Generator(MODEL, jump_forward=False) as llm:
         seconds_per_token(llm, rng, [None] * 8, [4] * 8)
         for batch, num_pairs in PAIRS.items():
             pairs, waiting = [], 0.0
@@ -55,7 +55,9 @@ def main():
                 llm.statistics(reset=True)
                 constrained, lengths = seconds_per_token(llm, rng, constraints, [arguments.tokens] * batch)
                 waiting += llm.statistics().mask_wait_seconds / (constrained * sum(lengths)) / num_pairs
-                pairs.append((seconds_per_token(llm, rng, [None] * batch, lengths)[0], constrained))
+                free, free_lengths = seconds_per_token(llm, rng, [None] * batch, lengths)
+                if free_lengths == lengths:  # otherwise the two turns did different work
+                    pairs.append((free, constrained))
             free, constrained = (1 / statistics.median(side) for side in zip(*pairs, strict=True))
             ratios = [a / b for a, b in pairs]
             ratio = f"{statistics.median(ratios):.3f} ({min(ratios):.2f} to {max(ratios):.2f})"

@@ -38,6 +38,14 @@ STEP_SECONDS = 0.006
 BATCHES = (1, 8, 32, 128, 256)
 
 
+class Accelerator(SimulatedDevice):
+    """A copy takes its time on the bus and, as with DMA, none of the host's. Nothing here reads its bytes."""
+
+    def wait(self, event):
+        event.copy = None
+        super().wait(event)
+
+
 class Replay:
     """Stands in for both the model and the sampler."""
 
@@ -50,10 +58,7 @@ class Replay:
         self.device.occupy(STEP_SECONDS)
 
     def sample(self, logits, draws, mask):
-        tokens = [
-            self.texts[sequence][min(position - 1, sequence.max_length - 3)]
-            for sequence, position, _ in draws
-        ]
+        tokens = [self.texts[sequence][position] for sequence, position, _ in draws]
         return Samples(self.device.upload(tokens))
 
 
@@ -88,7 +93,7 @@ class XGrammarPool:
 
 def step_seconds(vocabulary, batch, num_steps, jobs, pool, overlap):
     """The mean step with the batch kept full. `jobs` are (a text's tokens, a maker of its matcher)."""
-    device, recorder = SimulatedDevice(), Recorder()
+    device, recorder = Accelerator(), Recorder()
     replay = Replay(device)
     scheduler = Scheduler(1 << 16, recorder, max_sequences=batch, max_step_tokens=4096)
     masker = Masker(pool, device, vocabulary, recorder)
@@ -102,7 +107,7 @@ def step_seconds(vocabulary, batch, num_steps, jobs, pool, overlap):
             tokens, new_matcher = next(jobs)
             sequence = Sequence([0], Sampling(max_tokens=len(tokens) + 1), vocabulary, max_context=1 << 20)
             sequence.matcher, sequence.on_finish = new_matcher(), finished
-            replay.texts[sequence] = tokens
+            replay.texts[sequence] = [0, *tokens, 0]  # the prompt, the text, and the step that a stop wastes
             engine.add(sequence)
         engine.step()
 
