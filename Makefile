@@ -10,7 +10,7 @@ PIP := $(PY) -m pip install --quiet --disable-pip-version-check --constraint $(C
 BUILD := $(PIP) --no-build-isolation -C build-dir=$(VENV)/build -C cmake.define.MASKAHEAD_WERROR=$(WERROR)
 BENCHMARKS ?= masks
 
-.PHONY: demo test lint format fuzz benchmark test-lowest test-engines
+.PHONY: demo test lint format fuzz benchmark sanitize test-lowest test-engines
 
 demo: $(VENV)/.built
 	$(PY) examples/extract.py
@@ -32,6 +32,11 @@ fuzz: $(VENV)/.dev $(VENV)/.built
 
 benchmark: $(VENV)/.dev $(VENV)/.built
 	for name in $(BENCHMARKS); do $(PY) -m benchmarks.$$name || exit 1; done
+
+# The tests that drive the core, under AddressSanitizer with UndefinedBehaviorSanitizer, then ThreadSanitizer.
+sanitize: $(VENV)/.dev $(VENV)/.built
+	PATH="$(abspath $(VENV))/bin:$$PATH" tests/sanitize.sh address,undefined $(ARGS)
+	PATH="$(abspath $(VENV))/bin:$$PATH" tests/sanitize.sh thread $(ARGS)
 
 # The tests again, in an environment of their own, with each dependency at its lower bound.
 test-lowest: build/lowest.txt

@@ -61,7 +61,7 @@ def llama_vocabulary(version: int = 3) -> tuple[ma.Vocabulary, tiktoken.Encoding
 def load_cases(path: Path = MASKBENCH) -> list[dict[str, Any]]:
     """`{id, schema, tests: [{valid, data}]}` from MaskBench, or generated ones where that file is absent."""
     if not path.exists():
-        return own_cases(300)
+        return [own_case(index) for index in range(1000)]
     with (lzma.open if path.suffix == ".xz" else open)(path, "rt", encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
 
@@ -69,13 +69,10 @@ def load_cases(path: Path = MASKBENCH) -> list[dict[str, Any]]:
 _WORDS = ("order", "customer", "river", "amount", "label", "station", "note", "colour", "weight", "owner")
 
 
-def own_cases(count: int) -> list[dict[str, Any]]:
-    cases = []
-    for index in range(count):
-        drawn = [_draw(random.Random(index), random.Random(f"{index}/{text}"), 0) for text in range(3)]
-        tests = [{"valid": True, "data": value} for _, value in drawn] + [{"valid": False, "data": []}]
-        cases.append({"id": f"own-{index}", "schema": drawn[0][0], "tests": tests})
-    return cases
+def own_case(index: int, num_texts: int = 3) -> dict[str, Any]:
+    drawn = [_draw(random.Random(index), random.Random(f"{index}/{text}"), 0) for text in range(num_texts)]
+    tests = [{"valid": True, "data": value} for _, value in drawn] + [{"valid": False, "data": []}]
+    return {"id": f"own-{index}", "schema": drawn[0][0], "tests": tests}
 
 
 def _draw(shape: random.Random, content: random.Random, depth: int) -> tuple[dict[str, Any], Any]:

@@ -25,7 +25,6 @@ _MAX_DIVISORS = 16
 _ZERO, _ONE = Decimal(0), Decimal(1)
 _GREATEST_WHOLE = 10**MAX_WHOLE_DIGITS - 1
 _GREATEST_POINTED = Decimal(f"{_GREATEST_WHOLE}.{'9' * numerals.MAX_PLACES}")
-_GREATEST_EXACT_FLOAT = Decimal(2**53)
 _MINUS = rx.Text("-")
 
 
@@ -267,8 +266,6 @@ def _one_side(
     if plain is not True:
         least = max(low.least_float(), _ZERO) if low else _ZERO
         greatest = min(high.least_float().copy_negate(), GREATEST_FLOAT) if high else GREATEST_FLOAT
-        if grid.step and 10**grid.places % grid.step:  # rounding to a float would move it off the grid
-            greatest = min(greatest, _GREATEST_EXACT_FLOAT)
         if least <= greatest:
             if least <= _GREATEST_WHOLE:
                 arms.append(numerals.pointed(least, min(greatest, _GREATEST_POINTED), grid))

@@ -179,7 +179,8 @@ def test_a_damaged_program_is_refused_or_runs():
 PRELUDE = """
 import os, signal, threading, time
 import maskahead as ma
-vocabulary = ma.Vocabulary([bytes([a, b]) for a in range(128) for b in range(128)] + [bytes([a]) for a in range(128)])
+singles = [bytes([byte]) for byte in range(128)]
+vocabulary = ma.Vocabulary(singles + [a + b for a in singles for b in singles])
 pool = ma.MaskPool(2)
 def submit(n):
     matchers = [ma.compile(ma.regex(f"[a-z]{{{n},{n + i}}}x"), vocabulary).matcher() for i in range(32)]

@@ -108,7 +108,8 @@ def test_masks_agree_with_partial_matching(pattern, smollm_vocabulary):
         viable = {token for token, text in texts.items() if oracle.fullmatch(so_far + text, partial=True)}
         assert allowed(matcher) & texts.keys() == viable
         if viable:
-            assert matcher.accept(token := rng.choice(sorted(viable)))
+            token = rng.choice(sorted(viable))
+            assert matcher.accept(token)
             so_far += texts[token]
 
 

@@ -4,7 +4,7 @@ import json
 import warnings
 
 import maskahead as ma
-from tests.schema.oracle import errors, finished_walks
+from tests.schema.oracle import errors, finished_walks, loads
 
 DRAFTS = {
     4: "http://json-schema.org/draft-04/schema#",
@@ -112,7 +112,7 @@ def check_against_jsonschema(made, rng, vocabulary):
             assert grammar.matches(text) == (not errors(made, each)), (made, text)
         for key_order in ("any", "schema"):
             for text in finished_walks(made, vocabulary, rng, 3, 25, key_order=key_order):
-                assert not errors(made, json.loads(text)), (made, text)
+                assert not errors(made, loads(text)), (made, text)
     return True
 
 

@@ -37,6 +37,22 @@ def _ecma(pattern):
     return regex.compile(re.sub(r"\\.|\[(?:\\.|[^\]\\])+\]|[$.]", outside, pattern), regex.V1)
 
 
+class _Written(float):
+    """A float that remembers its digits."""
+
+    def __new__(cls, text):
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __str__(self):
+        return self.text
+
+
+def loads(text):
+    return json.loads(text, parse_float=_Written)
+
+
 def _multiple_of(validator, step, value, schema):
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")

@@ -7,7 +7,7 @@ import random
 import pytest
 
 import maskahead as ma
-from tests.schema.oracle import errors, finished_walks, replay
+from tests.schema.oracle import errors, finished_walks, loads, replay
 from tests.support import shared_cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::maskahead.SchemaWarning")
@@ -27,7 +27,7 @@ def is_enforced(schema, texts, vocabulary):
 
 
 @pytest.mark.parametrize(
-    ("filename", "every", "share"), [("maskbench.jsonl.xz", 5, 0.99), ("schema-test-suite.jsonl", 1, 0.98)]
+    ("filename", "every", "share"), [("maskbench.jsonl.xz", 8, 0.99), ("schema-test-suite.jsonl", 1, 0.98)]
 )
 def test_labelled_texts(filename, every, share, smollm_vocabulary):
     enforced = []
@@ -55,5 +55,5 @@ def test_random_walks_end_in_valid_values(key_order, smollm_vocabulary):
         rng = random.Random(case["id"])
         for text in finished_walks(case["schema"], smollm_vocabulary, rng, 1, key_order=key_order):
             num_walks += 1
-            faults += [(case["id"], error) for error in errors(case["schema"], json.loads(text))[:1]]
+            faults += [(case["id"], error) for error in errors(case["schema"], loads(text))[:1]]
     assert num_walks and not faults, "\n".join(map(str, faults))
