@@ -49,7 +49,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         """Pass as `stopping_criteria=[...]` to have masks made during the forward. It stops nothing."""
         return _Prefetcher(self)
 
-    def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> torch.FloatTensor:
+    def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> Any:
         ids: Ids = input_ids.numpy(force=True)
         config = _current_generation_config()
         generation = self._generation
