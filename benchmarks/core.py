@@ -34,9 +34,7 @@ def take_turns(calls, rounds, repeats):
 
 def show(label, ours, other_label, other, unit=1e6):
     name = {1e6: "µs", 1e3: "ms"}[unit]
-    print(
-        f"{label:42}{ours * unit:9.2f} {name}   {other_label:12}{other * unit:9.2f} {name}   ratio {ours / other:.2f}"
-    )
+    print(f"{label:42}{ours * unit:9.2f}   {other_label:12}{other * unit:9.2f} {name}   {ours / other:.2f}x")
 
 
 def matchers_at_places(vocabulary, encoding):

@@ -69,3 +69,8 @@ def test_example_runs(script, expected, models_load_once, capsys):
     printed = capsys.readouterr().out
     assert expected in printed
     assert "GenerationError" not in printed
+
+
+def test_the_reference_has_every_public_name():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in ma.__all__ if not re.search(rf"`{name}\b", page)] == []

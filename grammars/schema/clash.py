@@ -17,14 +17,12 @@ _FIX = "remove or loosen one of the keywords that clash"
 
 
 def is_satisfiable(expr: ir.Expr) -> bool:
-    if _plainly_ends(expr, _MAX_PLAIN_DEPTH, {}):
-        return True
+    """True also past `max_states`: that limit is the vocabulary's, so it is for `compile` to apply."""
     try:
-        compile_program(flatten(expr, None), explain.byte_vocabulary())
+        if not _plainly_ends(expr, _MAX_PLAIN_DEPTH, {}):
+            compile_program(flatten(expr, None), explain.byte_vocabulary())
     except GrammarError as error:
-        if "unsatisfiable" in error.cause:
-            return False
-        raise
+        return "unsatisfiable" not in error.cause
     return True
 
 

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from .grammars.text import literal as literal
     from .grammars.text import text as text
     from .grammars.text import token as token
+    from .overlap.apply import apply_mask as apply_mask
     from .overlap.pool import MaskPool as MaskPool
 
 __version__ = "0.1.0"
@@ -55,6 +56,7 @@ _HOMES = {
     "SchemaWarning": "grammars",
     "ToolCall": "grammars.tags",
     "Vocabulary": "grammars",
+    "apply_mask": "overlap.apply",
     "as_finished": "decoding.bulk",
     "choice": "grammars.regex",
     "compile": "grammars",
