@@ -13,6 +13,7 @@ import threading
 from contextlib import suppress
 
 import numpy as np
+import torch
 
 import maskahead as ma
 from benchmarks.corpus import load_cases
@@ -25,7 +26,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--threads", type=int, help="for torch; by default, every core")
     arguments = parser.parse_args()
+    if arguments.threads:
+        torch.set_num_threads(arguments.threads)
     schemas = sorted((case["schema"] for case in load_cases()), key=lambda schema: -len(json.dumps(schema)))
     schemas = schemas[:NUM_SCHEMAS]
     fresh = ({**schema, "$comment": str(index)} for index, schema in enumerate(itertools.cycle(schemas)))

@@ -68,7 +68,7 @@ def serve() -> None:
     with suppress(EOFError, BrokenPipeError):
         while True:
             pickled_schema = pickle.load(requests)
-            outcome: Program | Exception
+            outcome: Program | Exception | None
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 try:
