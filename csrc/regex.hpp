@@ -84,7 +84,7 @@ class Regexes {
 
   // Starts the allowance of work for one question, or a fraction of it. A state's own size is not
   // bounded by the number of states, so work is counted too.
-  void begin_question(std::size_t share = 1) { work_left_ = ((1 << 20) + 96 * std::size_t{max_states_}) / share; }
+  void begin_question(std::size_t share = 1) { work_left_ = ((1 << 20) + 256 * std::size_t{max_states_}) / share; }
   // The states that searches have visited so far.
   u64 num_visits() const { return num_visits_; }
 

@@ -8,7 +8,7 @@ namespace maskahead {
 namespace {
 
 constexpr std::size_t kMaxRunStates = 400;
-constexpr std::size_t kRunShare = 32;  // a run may take this fraction of a question's work
+constexpr std::size_t kRunShare = 64;  // a run may take this fraction of a question's work
 constexpr u32 kDeepEnough = 16;  // few tokens are longer
 
 u32 weigh(const Classes& classes) {

@@ -77,7 +77,7 @@ class JsonGrammar(Grammar):
     def __reduce__(self) -> tuple[Any, ...]:
         names = ("key_order", "whitespace", "extra_keys", "strict", "limits")
         options = {name: getattr(self.options, name) for name in names}
-        registry = self._registry and source.restore(self._registry)
+        registry = source.restore(self._registry) if self._registry else None
         return partial(json_schema, registry=registry, **options), (self._type or self.schema,)
 
 

@@ -6,11 +6,9 @@ have evaluated, and `anyOf` takes every subset of its branches, since each that 
 
 from __future__ import annotations
 
-import marshal
 import math
 from collections.abc import Iterator
 from functools import reduce
-from itertools import combinations
 from typing import Any
 
 from ..cache import Cache
@@ -27,14 +25,12 @@ from .drafts import (
     SCALAR_KEYWORDS,
     STRING_KEYWORDS,
 )
+from .rivals import rivals
 from .sets import Sets, TooManyBranches, Unfinished
 from .shapes import (
     EVERY_KEY,
     EVERYTHING,
-    FALSE,
     NOTHING,
-    NULL,
-    TRUE,
     Arrays,
     Objects,
     Obstacle,
@@ -46,7 +42,6 @@ from .shapes import (
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _UNEVALUATED = frozenset({"unevaluatedItems", "unevaluatedProperties"})
 _ONLY_TYPE = frozenset({"type"})
-_PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
 _BOUNDS = SCALAR_KEYWORDS - _ONLY_TYPE
 
 # Most subschemas of a new schema, such as a string with a length, have been met before.
@@ -139,7 +134,7 @@ class Algebra(Sets):
     def _cached_scalars(self, schema: Subschema) -> Values:
         context, keywords = self.context, schema.keywords
         plain = schema.scope.draft.plain_integers or context.options.plain_integers
-        text = _fingerprint(schema)
+        text = scalars.fingerprint(schema)
         key = (text, plain, None if context.limits is DEFAULT_LIMITS else context.limits)
         context.spend_once(text or schema, 8 + len(text) // 16)
         if text and (known := _scalars.get(key)) is not None:
@@ -270,56 +265,10 @@ class Algebra(Sets):
         if not apart:
             branches = [self.meet(each, values) if early else self.meet(values, each) for each in branches]
         remains = list(branches)
-        for i, j in self._rivals(branches):
+        for i, j in rivals(self, branches):
             remains[i] = self.subtract(remains[i], parts[j])
             remains[j] = self.subtract(remains[j], parts[i])
         return self.meet(values, _compact(join(*remains))) if apart else join(*remains)
-
-    def _rivals(self, branches: list[Values]) -> Iterator[tuple[int, int]]:
-        """The pairs of branches that may share a value."""
-        groups: list[list[int]] = [list(range(len(branches)))]
-        if len(branches) > 3 and (tags := self._tags(branches)):
-            by_tag: dict[Any, list[int]] = {}
-            for index, own in enumerate(tags):
-                for tag in own:
-                    by_tag.setdefault(tag, []).append(index)
-            groups = list(by_tag.values())
-        for i, j in dict.fromkeys(pair for group in groups for pair in self._pairs(group)):
-            if self.overlap(branches[i], branches[j]):
-                yield i, j
-
-    def _pairs(self, group: list[int]) -> Iterator[tuple[int, int]]:
-        self.context.spend(len(group) ** 2 // 4)
-        return combinations(group, 2)
-
-    def _tags(self, branches: list[Values]) -> list[list[Any]]:
-        """For each branch some labels, such that two branches that share a value also share a label."""
-        shapes = [shape for branch in branches for shape in branch.objects]
-        tags_of: dict[int, list[Any]] = {}
-        most = 0
-        for name in shapes[0].required if shapes else ():
-            if not all(name in shape.required for shape in shapes):
-                continue
-            try:
-                found = [_constants(self.values(shape.value(name))) for shape in shapes]
-            except Unfinished:
-                continue
-            if None not in found and (variety := len({tag for each in found for tag in each or ()})) > most:
-                most, tags_of = (
-                    variety,
-                    {id(shape): each or [] for shape, each in zip(shapes, found, strict=True)},
-                )
-        own = [_constants(Values(each.constants, each.numbers, each.strings)) for each in branches]
-        if any(each is None for each in own):
-            own = [[None] * bool(each.constants or each.numbers or each.strings) for each in branches]
-        return [
-            [
-                *(scalar or []),
-                *[()] * bool(branch.arrays),
-                *{(0, tag) for shape in branch.objects for tag in tags_of.get(id(shape), [None])},
-            ]
-            for branch, scalar in zip(branches, own, strict=True)
-        ]
 
     def _close_unevaluated(self, schema: Subschema, values: Values) -> Values:
         if "unevaluatedProperties" in schema.keywords:
@@ -412,7 +361,7 @@ class Algebra(Sets):
         ways = [reduce(self.meet, [self.of(part.opposite) for part in parts])]
         if keyword == "oneOf":
             branches = [self.of(part) for part in parts]
-            ways += [self.meet(branches[i], branches[j]) for i, j in self._rivals(branches)]
+            ways += [self.meet(branches[i], branches[j]) for i, j in rivals(self, branches)]
         return ways
 
     def _failing_unevaluated(self, schema: Subschema, keyword: str) -> Values:
@@ -439,27 +388,6 @@ class Algebra(Sets):
 
 
 _ALL_BUT_NUMBERS = (EVERYTHING.strings, EVERYTHING.arrays, EVERYTHING.objects)
-
-
-def _fingerprint(schema: Subschema) -> bytes:
-    """Equal for subschemas with the same scalar keywords. Empty if they hold more than plain scalars."""
-    raw, flat = schema.raw, []
-    for keyword in sorted(schema.keywords & SCALAR_KEYWORDS):
-        value = raw[keyword]
-        is_list = type(value) is list and keyword != "const"
-        if not _PLAIN_TYPES.issuperset(map(type, value) if is_list else (type(value),)):
-            return b""
-        flat += (keyword, value)
-    return marshal.dumps(flat, 2)
-
-
-def _constants(values: Values) -> list[Any] | None:
-    """The values, if they are finitely many scalars."""
-    shapes = (*values.numbers, *values.strings)
-    if values.arrays or values.objects or any(shape.only is None for shape in shapes):
-        return None
-    flags = [(bit,) for bit in (NULL, FALSE, TRUE) if values.constants & bit]
-    return [*flags, *{value for shape in shapes for value in shape.only or ()}]
 
 
 def _is_about_presence(values: Values) -> bool:

@@ -90,11 +90,7 @@ def _is_small_and_finite(shape: Arrays, lowering: Lowering) -> bool:
     words: set[bytes] = set()
     for term in (*shape.prefix, shape.rest)[: shape.high]:
         items = lowering.algebra.values(term)
-        if (
-            items.arrays
-            or items.objects
-            or any(each.only is None for each in (*items.numbers, *items.strings))
-        ):
+        if not items.is_listed:
             return False
         words.update(_listed_once(items))
     return len(words) <= 10  # there is a rule for each subset

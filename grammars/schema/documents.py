@@ -73,7 +73,8 @@ class Subschema:
     def pointer(self, *steps: str | int) -> str:
         place: Subschema | str = self
         while isinstance(place, Subschema):
-            place, steps = place.parent, place.steps + steps
+            steps = place.steps + steps
+            place = place.parent
         return place + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
 
     def malformed(self, keyword: str, wanted: str) -> GrammarError:
@@ -237,7 +238,7 @@ class Documents:
             from referencing.exceptions import NoSuchResource, Unresolvable
 
             try:
-                raw = self._index().anchor(scope.uri, fragment).value.resource.contents  # type: ignore[attr-defined]
+                raw = self._index().anchor(scope.uri, fragment).value.resource.contents
             except (Unresolvable, NoSuchResource):
                 return None
             pointer = f"{scope.pointer.rstrip('#')}#{fragment}"
@@ -276,9 +277,11 @@ class Documents:
                 ) from None
         return self._registry
 
-    def _specification(self, document: Any) -> Specification[Any]:
+    def _specification(self, document: Any) -> Any:
         """The stock ones cannot read a schema that mixes the drafts' spellings, as many real ones do."""
-        from referencing import Anchor, Specification
+        import referencing
+
+        library: Any = referencing  # mypy cannot see the fields of its classes
 
         declared = isinstance(document, dict) and "$schema" in document
         draft = draft_named(document["$schema"], "") if declared else self.root.scope.draft
@@ -296,13 +299,13 @@ class Documents:
                         seen.add(id(each))
                         yield each
 
-        def anchors(specification: Specification[Any], raw: Any) -> Iterator[Anchor[Any]]:
+        def anchors(specification: Specification[Any], raw: Any) -> Iterator[Any]:
             for keyword in ("$anchor", "$dynamicAnchor", *draft.id_keywords) if isinstance(raw, dict) else ():
                 name = raw.get(keyword)
                 if isinstance(name, str) and (keyword not in draft.id_keywords or "#" in name):
-                    yield Anchor(name.rpartition("#")[2], specification.create_resource(raw))
+                    yield library.Anchor(name.rpartition("#")[2], specification.create_resource(raw))
 
-        return Specification(
+        return library.Specification(
             name=draft.name,
             id_of=lambda raw: _id_of(raw, draft) if isinstance(raw, dict) else None,
             subresources_of=subresources,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -96,7 +95,7 @@ def doubt_about_keyword(keyword: object, draft: Draft) -> str | None:
 
 
 @lru_cache(maxsize=4096)  # of words up to 32 characters
-def lookalike(word: str, known: Collection[str]) -> str | None:
+def lookalike(word: str, known: frozenset[str]) -> str | None:
     """A known word that differs in case, in separators or by one slip. A leading `_` disables a word."""
     if word.startswith(("_", "x-")):
         return None
@@ -113,7 +112,7 @@ def _folded(word: str) -> str:
 
 
 @lru_cache(maxsize=4)
-def _by_folded(known: Collection[str]) -> dict[str, str]:
+def _by_folded(known: frozenset[str]) -> dict[str, str]:
     return {_folded(word): word for word in sorted(known)}
 
 

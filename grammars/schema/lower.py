@@ -89,10 +89,12 @@ class Lowering:
     def _build(self, values: Values) -> ir.Expr:
         self._num_calls += 1
         arms = [values.lowered_scalars or self._scalars(values, self.root)]
-        for shape in (*values.arrays, *values.objects):
+        for obstacle in [each.obstacle for each in values.arrays] + [
+            each.obstacle for each in values.objects
+        ]:
             self.context.spend(8)
-            if shape.obstacle:
-                self.context.give_up(*shape.obstacle)
+            if obstacle:
+                self.context.give_up(*obstacle)
         for items in values.arrays:
             try:
                 arms.append(lower_array(items, self))

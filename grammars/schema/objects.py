@@ -168,7 +168,9 @@ class _Members:
         if isinstance(keys, str):
             return [keys]
         self._lowering.context.spend(len(self._index) // 4)
-        return [name for name in self._index if name in keys] + [e[0] for e in extras if e[0].is_among(keys)]
+        return [name for name in self._index if keys.has(name)] + [
+            e[0] for e in extras if e[0].is_among(keys)
+        ]
 
     def field_values(self) -> Iterator[tuple[str, tuple[ir.Expr, ...]]]:
         for name, options in zip(self._index, self._fields, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import math
 from decimal import Decimal
 from itertools import pairwise
@@ -14,7 +15,7 @@ from ..regex import parse_pattern
 from . import numbers
 from .context import Context
 from .documents import Subschema, brief
-from .drafts import NUMBER_KEYWORDS, STRING_KEYWORDS, lookalike
+from .drafts import NUMBER_KEYWORDS, SCALAR_KEYWORDS, STRING_KEYWORDS, lookalike
 from .formats import FORMATS
 from .shapes import EVERYTHING, FALSE, NULL, TRUE, Language, Numbers, Strings, Values, join
 
@@ -28,11 +29,25 @@ _TYPES = {
     "object": Values(objects=EVERYTHING.objects),
 }
 _TYPES_WITH_PLAIN_INTEGERS = {**_TYPES, "integer": Values(numbers=(Numbers(numbers.PLAIN_INTEGERS),))}
+_PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
 _FORMAT_NAMES = frozenset(FORMATS)
 
 # Equal patterns must be one object: that is how shapes and sets of keys are known to be the same.
 _patterns: Cache[Any, Language] = Cache(16 * MIB)
 _formats: dict[str, Language] = {}
+
+
+def fingerprint(schema: Subschema) -> bytes:
+    """Equal for subschemas with the same scalar keywords. Empty if they hold more than plain scalars."""
+    raw = schema.raw
+    flat: list[Any] = []
+    for keyword in sorted(schema.keywords & SCALAR_KEYWORDS):
+        value = raw[keyword]
+        is_list = type(value) is list and keyword != "const"
+        if not _PLAIN_TYPES.issuperset(map(type, value) if is_list else (type(value),)):
+            return b""
+        flat += (keyword, value)
+    return marshal.dumps(flat, 2)
 
 
 def count(schema: Subschema, keyword: str, context: Context) -> int | None:

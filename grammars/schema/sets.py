@@ -118,7 +118,7 @@ class Sets(ABC):
             return (*[shape for shape in getattr(a, kind) if id(shape) not in gone], *getattr(cut, kind))
 
         return Values(
-            a.constants & ~shared.constants, *map(rest, ("numbers", "strings", "arrays", "objects"))
+            a.constants & ~shared.constants, rest("numbers"), rest("strings"), rest("arrays"), rest("objects")
         )
 
     def is_empty(self, term: Term) -> bool:
@@ -189,7 +189,7 @@ class Sets(ABC):
                 if only is None:
                     return None
                 return self._verdict(
-                    (ir.ALL, *[(FIT, key, schema) for key in sorted(only) if key in name]), shape
+                    (ir.ALL, *[(FIT, key, schema) for key in sorted(only) if name.has(key)]), shape
                 )
             term = shape.value(name)
             if term is NEVER or schema in term:

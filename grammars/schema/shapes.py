@@ -53,7 +53,7 @@ class Strings(NamedTuple):
     without: frozenset[str] = frozenset()
     only: tuple[str, ...] | None = None  # if finite: then the other fields say nothing
 
-    def __contains__(self, text: Any) -> bool:
+    def has(self, text: str) -> bool:
         if len(text) < self.low or (self.high is not None and len(text) > self.high) or text in self.without:
             return False
         return all(text in language for language in self.languages)
@@ -109,7 +109,7 @@ class Keys(NamedTuple):
     languages: tuple[Language, ...] = ()
     inverted: bool = False
 
-    def __contains__(self, name: Any) -> bool:
+    def has(self, name: str) -> bool:
         if name in self.names or not self.languages:
             return (name in self.names) != self.inverted
         return any(name in language for language in self.languages) != self.inverted
@@ -137,7 +137,7 @@ class Objects(NamedTuple):
     def value(self, name: str) -> Term:
         term = self.fields.get(name, ANY)
         for keys, rule in self.rules:
-            if name in keys:
+            if keys.has(name):
                 term = both(term, rule)
         return term
 
@@ -153,6 +153,12 @@ class Values:
 
     def __bool__(self) -> bool:
         return bool(self.constants or self.numbers or self.strings or self.arrays or self.objects)
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether these are finitely many scalars."""
+        listed = all(each.only for each in self.numbers) and all(each.only for each in self.strings)
+        return listed and not self.arrays and not self.objects
 
     def with_arrays(self, *arrays: Arrays) -> Values:
         return Values(self.constants, self.numbers, self.strings, arrays, self.objects)
@@ -234,8 +240,7 @@ def meet_strings(a: Strings, b: Strings) -> Strings | None:
         return Strings(_extended(a.languages, b.languages), low, high, a.without | b.without)
     if a.only is None:
         a, b = b, a
-    others = b if b.only is None else set(b.only)
-    only = tuple([text for text in a.only or () if text in others])
+    only = tuple(filter(b.has if b.only is None else set(b.only).__contains__, a.only or ()))
     return Strings(only=only) if only else None
 
 
