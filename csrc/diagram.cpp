@@ -61,7 +61,7 @@ Diagram read_diagram(WordReader& reader, u32 num_nodes, std::span<const u32> num
       const u32 member = reader.below(num_options.size());
       const u32 level = static_cast<u32>(std::ranges::find(members, member) - members.begin());
       if (level == members.size()) members.push_back(member);
-      if (members.size() > kMaxLevels) throw LimitError("a condition on over 1,000 keys");
+      if (members.size() > kMaxLevels) throw LimitError("a condition on more than the fixed 1,000 keys");
       std::vector<u32> next(num_options[member] + 1, Diagram::kFalse);
       next[reader.below(num_options[member]) + 1] = Diagram::kTrue;
       nodes.push_back(builder.decide(level, std::move(next)));

@@ -131,7 +131,7 @@ class Lexicon::Splitter {
 };
 
 Lexicon::Lexicon(std::shared_ptr<const TokenTable> tokens, u32 max_states)
-    : tokens_(std::move(tokens)), terminals_(tokens_->bytes_in_use(), max_states) {}
+    : tokens_(std::move(tokens)), terminals_(*tokens_, max_states) {}
 
 const Split* Lexicon::split(Position position, Place place, bool compute) {
   // No token can tell one distant minimum of free text from another.

@@ -50,9 +50,7 @@ class Reader {
     return text;
   }
 
-  bool spellable(std::string_view text) const {
-    return std::ranges::all_of(text, [&](u8 byte) { return lexicon_.tokens().bytes_in_use().has(byte); });
-  }
+  bool spellable(std::string_view text) const { return lexicon_.tokens().can_spell(text); }
 
   void read_node(Node& node) {
     node.kind = static_cast<Kind>(words_.below(static_cast<u32>(Kind::Frame) + 1));

@@ -98,8 +98,9 @@ bool Tally::admits(u32 member, u32 option) const {
   const bool unconditional = frame_->condition.members.empty() || (skips_nothing && frame_->members[member].level == kUnbounded);
   const u32 count = words_[kCount] + 1;
   if (count > frame_->high) return false;
-  if (unconditional && count >= frame_->low && plus(count, frame_->num_required) <= frame_->high) return true;
-  if (unconditional && skips_nothing && frame_->high == kUnbounded) return true;  // uses up one of what was enough
+  // With no maximum, a member that skips nothing uses up one of what was already enough.
+  if (unconditional && frame_->high == kUnbounded && (skips_nothing || count >= frame_->low)) return true;
+  if (frame_->condition.members.empty() && count >= frame_->low && plus(count, frame_->num_required) <= frame_->high) return true;
   Tally next = *this;
   next.add(member, option);
   return next.completable();

@@ -63,10 +63,12 @@ std::array<CharRange, 2> candidates(const StateKey& key) {
 
 }  // namespace
 
-Terminals::Terminals(const ByteSet& bytes_in_use, u32 max_states) : regexes_(arena_, max_states) {
-  const Regex* utf8 = regexes_.chars(spellable_chars(bytes_in_use));
+Terminals::Terminals(const TokenTable& tokens, u32 max_states) : regexes_(arena_, max_states) {
+  std::vector<CharRange> ranges = spellable_chars(tokens.loose_bytes());
+  for (const u32 code : tokens.whole_chars()) ranges.push_back({code, code});
+  const Regex* utf8 = regexes_.chars(std::move(ranges));
   for (u8 spelling = 0; spelling < alphabets_.size(); ++spelling) {
-    alphabets_[spelling] = make_alphabet(Spelling{spelling}, utf8, bytes_in_use);
+    alphabets_[spelling] = make_alphabet(Spelling{spelling}, utf8, tokens.loose_bytes());
   }
 }
 

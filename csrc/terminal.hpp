@@ -83,7 +83,7 @@ struct Position {
 
 class Terminals {
  public:
-  Terminals(const ByteSet& bytes_in_use, u32 max_states);
+  Terminals(const TokenTable& tokens, u32 max_states);
 
   // The start of a terminal; its state is null if no text fits. Adds to `num_visits` the states that
   // it takes to find that out, cached or not.
@@ -135,7 +135,7 @@ class Terminals {
     u64 num_visits;
   };
 
-  Alphabet make_alphabet(Spelling spelling, const Regex* utf8, const ByteSet& bytes_in_use);
+  Alphabet make_alphabet(Spelling spelling, const Regex* utf8, const ByteSet& bytes);
   const Alphabet& alphabet(const StateKey& key) const { return alphabets_[static_cast<u8>(key.spelling)]; }
   const Row& build_row(const State* state);
   const State* follow(Row::Edge& edge);

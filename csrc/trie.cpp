@@ -5,21 +5,27 @@
 namespace maskahead {
 namespace {
 
+// Takes the first character off `text`, or if that is broken, one byte, and then returns kUnbounded.
+u32 take_char(std::string_view& text) {
+  const u8 lead = text[0];
+  const std::size_t size = lead < 0x80 ? 1 : std::countl_one(lead);
+  u32 code = lead < 0x80 ? lead : lead & (0x7F >> std::min<std::size_t>(size, 7));
+  bool whole = size <= std::min<std::size_t>(4, text.size());
+  for (std::size_t i = 1; whole && i < size; ++i) {
+    whole = is_continuation(text[i]);
+    code = code << 6 | (text[i] & 0x3F);
+  }
+  whole = whole && !is_continuation(lead) && size == 1u + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+  text.remove_prefix(whole ? size : 1);
+  return whole ? code : kUnbounded;
+}
+
 // Whether the text is whole characters, all of them ASCII or wide.
 bool is_ordinary(std::string_view text) {
-  for (std::size_t i = 0; i < text.size();) {
-    const u8 lead = text[i++];
-    if (lead < 0x80) continue;
-    const int num_more = std::countl_one(lead) - 1;
-    if (num_more < 1 || num_more > 3 || i + num_more > text.size()) return false;
-    u32 code = lead & (0x3F >> num_more);
-    for (int k = 0; k < num_more; ++k) {
-      if (!is_continuation(text[i])) return false;
-      code = code << 6 | (text[i++] & 0x3F);
-    }
-    if (num_more != 1 + (code >= 0x800) + (code >= 0x10000)) return false;
+  while (!text.empty()) {
+    const u32 code = take_char(text);
     const auto holds = [&](CharRange range) { return range.first <= code && code <= range.last; };
-    if (std::ranges::none_of(kWideChars, holds)) return false;
+    if (code >= 0x80 && std::ranges::none_of(kWideChars, holds)) return false;
   }
   return true;
 }
@@ -100,7 +106,15 @@ TokenTable::TokenTable(const std::vector<std::string_view>& texts, u32 size)
     lengths.push_back(static_cast<u32>(std::ranges::count_if(text, [](u8 b) { return !is_continuation(b); })));
     ++length_ends_[lengths.back() + 1];
   }
-  for (const u8 byte : text_) bytes_in_use_.add(byte);
+  for (std::string_view text : texts) {
+    while (!text.empty()) {
+      const u8 lead = text[0];
+      const u32 code = take_char(text);
+      code < 0x80 || code == kUnbounded ? loose_bytes_.add(lead) : whole_chars_.push_back(code);
+    }
+  }
+  std::ranges::sort(whole_chars_);
+  whole_chars_.erase(std::unique(whole_chars_.begin(), whole_chars_.end()), whole_chars_.end());
 
   // A counting sort, after which each length's start has moved to its end.
   std::partial_sum(length_ends_.begin(), length_ends_.end(), length_ends_.begin());
@@ -111,6 +125,17 @@ TokenTable::TokenTable(const std::vector<std::string_view>& texts, u32 size)
     if (!texts[token].empty()) entries.push_back({text(token), token});
   }
   trie_ = std::make_unique<Trie>(entries);
+}
+
+bool TokenTable::can_spell(std::string_view text) const {
+  const auto loose = [&](std::string_view bytes) { return std::ranges::all_of(bytes, [&](u8 byte) { return loose_bytes_.has(byte); }); };
+  if (loose(text)) return true;
+  while (!text.empty()) {
+    const std::string_view before = text;
+    const u32 code = take_char(text);
+    if (!loose(before.substr(0, before.size() - text.size())) && !std::ranges::binary_search(whole_chars_, code)) return false;
+  }
+  return true;
 }
 
 }  // namespace maskahead

@@ -92,7 +92,11 @@ class TokenTable {
   u32 size() const { return size_; }
   u32 num_words() const { return (size_ + 31) / 32; }
   const Trie& trie() const { return *trie_; }
-  const ByteSet& bytes_in_use() const { return bytes_in_use_; }
+  // The bytes that can be put together freely: ASCII, and those in tokens that split a character.
+  const ByteSet& loose_bytes() const { return loose_bytes_; }
+  // The other characters that tokens have, sorted. Without byte fallback, these are all there is.
+  std::span<const u32> whole_chars() const { return whole_chars_; }
+  bool can_spell(std::string_view text) const;
   std::string_view text(u32 token) const {
     if (token + 1 >= offsets_.size()) return {};
     return {text_.data() + offsets_[token], offsets_[token + 1] - offsets_[token]};
@@ -105,8 +109,8 @@ class TokenTable {
  private:
   u32 size_;
   std::string text_;
-  std::vector<u32> offsets_, by_length_, length_ends_;
-  ByteSet bytes_in_use_;
+  std::vector<u32> offsets_, by_length_, length_ends_, whole_chars_;
+  ByteSet loose_bytes_;
   std::unique_ptr<Trie> trie_;
 };
 

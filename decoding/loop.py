@@ -20,6 +20,7 @@ from .sequence import Sequence
 
 _LINGER_SECONDS = 2.0
 _loops: weakref.WeakSet[StepLoop] = weakref.WeakSet()
+_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
 class StepLoop:
@@ -46,6 +47,7 @@ class StepLoop:
             if self._thread is None:
                 self._thread = threading.Thread(target=self._run, name="maskahead-steps", daemon=True)
                 self._thread.start()
+                _threads.add(self._thread)
             self._changed.notify()
 
     def cancel(self, sequence: Sequence) -> None:
@@ -106,3 +108,5 @@ def _close_all() -> None:
     """A daemon thread that is inside torch when the interpreter ends aborts the process."""
     for loop in list(_loops):
         loop.close()
+    for thread in list(_threads):  # one that has left its loop may still be freeing the model
+        thread.join()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from .types import TypeReading
 
 _MAX_WARNINGS = 10
+_MAX_REMEMBERED_WARNINGS = 1000
+_warned: dict[Any, Any] = {}
 
 
 class _Lowered(NamedTuple):
@@ -111,6 +114,8 @@ def json_schema(
     data = source.snapshot(raw, limits)
     others = None
     if registry:
+        if not all(isinstance(uri, str) for uri in registry):
+            raise TypeError("the registry's keys must be URIs, as strings")
         others = source.snapshot(
             {uri: getattr(doc, "contents", doc) for uri, doc in registry.items()}, limits
         )
@@ -118,12 +123,21 @@ def json_schema(
     key = (data, others, options)
     root = None
     if (lowered := _lowered.get(key)) is None:
-        root, context = _lower(raw if source.is_plain(data) else source.restore(data), data, others, options)
+        try:
+            root, context = _lower(
+                raw if source.is_plain(data) else source.restore(data), data, others, options
+            )
+        except GrammarError as error:
+            # Tuples and NumPy scalars are rare, so only a schema that seems malformed is searched for them.
+            if error.pointer is None or (raw := source.in_plain_types(raw, limits)) is None:
+                raise
+            key = (data := source.snapshot(raw, limits), others, options)
+            root, context = _lower(raw, data, others, options)
         notes = tuple(sorted(context.warnings)[:_MAX_WARNINGS])
         lowered = _Lowered(flatten(root, None), tuple(context.relaxed), notes)
         _lowered.put(key, lowered, 512 + len(data) + len(others or b"") + len(lowered.program))
     for note in lowered.warnings:
-        warnings.warn(note, SchemaWarning, stacklevel=2)
+        _warn(note)
     grammar = JsonGrammar(data, others, options, lowered, schema if is_type else None)
     if root is not None:
         grammar._root = root
@@ -132,18 +146,21 @@ def json_schema(
     return grammar
 
 
+def _warn(note: str) -> None:
+    """`warnings.warn` would remember every distinct text for good, and a server meets ever new ones."""
+    if len(_warned) > _MAX_REMEMBERED_WARNINGS:
+        _warned.clear()
+    caller = sys._getframe(2)
+    place = (caller.f_code.co_filename, caller.f_lineno, caller.f_globals.get("__name__", ""))
+    warnings.warn_explicit(note, SchemaWarning, *place, registry=_warned)
+
+
 def _lower(schema: Any, data: bytes, registry: bytes | None, options: Options) -> tuple[ir.Expr, Context]:
     if options.plain_integers:  # a type's schema already says which of its objects are open
         options = replace(options, extra_keys=None)
     dynamic = any(b"$dynamicRef" in text or b"$recursiveRef" in text for text in (data, registry or b""))
-    try:
-        lowering = Lowering(schema, source.restore(registry) if registry else None, dynamic, Context(options))
-        root = lowering.finished(lowering.root)
-    except GrammarError as error:
-        # Tuples for arrays are rare, so only a schema that seems malformed is searched for them.
-        if error.pointer is None or (listed := source.without_tuples(schema, options.limits)) is None:
-            raise
-        return _lower(listed, data, registry, options)
+    lowering = Lowering(schema, source.restore(registry) if registry else None, dynamic, Context(options))
+    root = lowering.finished(lowering.root)
     if not is_satisfiable(root):
         raise find_clash(lowering)
     return root, lowering.context

@@ -310,7 +310,7 @@ class Algebra(Sets):
                 else failing_arrays(self._containers.array(schema, False)),
                 ()
                 if keywords.isdisjoint(OBJECT_KEYWORDS)
-                else failing_objects(self._containers.object(schema, False)),
+                else failing_objects(self._containers.object(schema, False, to_negate=True)),
             )
         ]
         if "type" in keywords:

@@ -48,7 +48,7 @@ def lower_array(shape: Arrays, lowering: Lowering) -> ir.Expr:
     return ir.sequence(layout.open_array, rest, layout.close_array)
 
 
-def _listed_once(items: Values) -> list[bytes]:
+def _listed_once(items: Values, as_integers: bool = True) -> list[bytes]:
     """One spelling for each of the scalars that are listed."""
     words = [text for bit, text in CONSTANTS.items() if items.constants & bit]
     words += [quoted(text) for shape in items.strings for text in shape.only or ()]
@@ -56,7 +56,7 @@ def _listed_once(items: Values) -> list[bytes]:
         value: numbers.spell_value(shape, value) for shape, only in items.numbers for value in only or ()
     }
     for texts in filter(None, spellings.values()):
-        words.append(next((text for text in texts if text.lstrip(b"-").isdigit()), texts[0]))
+        words.append(next((text for text in texts if as_integers and text.lstrip(b"-").isdigit()), texts[0]))
     return list(dict.fromkeys(words))
 
 
@@ -74,7 +74,7 @@ def _distinct_items(shape: Arrays, items: Values, lowering: Lowering) -> ir.Fram
         terminals.append(ir.Terminal(regex, ir.Spelling.JSON_PLAIN))
     layout = lowering.layout
     return ir.Frame(
-        tuple((word, False, (ir.EMPTY,)) for word in _listed_once(items)),
+        tuple((word, False, (ir.EMPTY,)) for word in _listed_once(items, as_integers=bool(integers))),
         tuple((terminal, ir.EMPTY) for terminal in terminals),
         ir.EMPTY,
         layout.gap,

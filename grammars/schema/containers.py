@@ -80,6 +80,8 @@ class ContainerReader:
         first, later = (
             ("items", "additionalItems") if type(raw.get("items")) is list else ("prefixItems", "items")
         )
+        if first == "items" and "prefixItems" in keywords:
+            raise schema.malformed("items", "one schema when it stands beside prefixItems")
         prefix: tuple[Term, ...] = ()
         if first in keywords:
             if type(raw[first]) is not list:
@@ -110,7 +112,7 @@ class ContainerReader:
             evaluated,
         )
 
-    def object(self, schema: Subschema, tracking: bool) -> Objects:
+    def object(self, schema: Subschema, tracking: bool, to_negate: bool = False) -> Objects:
         raw, keywords, context, child = schema.raw, schema.keywords, self._context, self._child
         properties = named(schema, "properties")
         context.spend(len(properties))
@@ -131,7 +133,9 @@ class ContainerReader:
         if (additional := self._term(schema, "additionalProperties")) and not obstacle:
             rules.append((Keys(frozenset(fields), tuple(languages), True), additional))
         if allowed_names := self._term(schema, "propertyNames"):
-            rules.append((self._keys_outside(allowed_names), NEVER))
+            # A set of strings may be approximate, so take it on the side where that is safe.
+            names_of = term_of(allowed_names[0].opposite) if to_negate else allowed_names
+            rules.append((self._keys(names_of)._replace(inverted=not to_negate), NEVER))
         conditions = [
             implication(name, names(schema, needed, "dependentRequired", name))
             for name, needed in named(schema, "dependentRequired").items()
@@ -151,11 +155,11 @@ class ContainerReader:
         every = "additionalProperties" in keywords or obstacle
         return shape._replace(evaluated=EVERY_KEY if every else Keys(frozenset(fields), tuple(languages)))
 
-    def _keys_outside(self, term: Term) -> Keys:
+    def _keys(self, term: Term) -> Keys:
         shapes = self._values(term).strings
         listed = frozenset(name for shape in shapes for name in shape.only or ())
         open_ended = [shape.regex(with_lengths=True) for shape in shapes if shape.only is None]
-        return Keys(listed, (Language(rx.union(*open_ended)),) if open_ended else (), True)
+        return Keys(listed, (Language(rx.union(*open_ended)),) if open_ended else ())
 
 
 def failing_arrays(shape: Arrays) -> tuple[Arrays, ...]:

@@ -28,7 +28,7 @@ class Options:
             raise ValueError(f"key_order must be 'schema' or 'any', not {self.key_order!r}")
         if self.whitespace not in ("spaced", "compact", "flexible"):
             raise ValueError(f"whitespace must be 'spaced', 'compact' or 'flexible', not {self.whitespace!r}")
-        if self.extra_keys not in (None, True, False):
+        if self.extra_keys is not None and not isinstance(self.extra_keys, bool):
             raise ValueError(f"extra_keys must be None, True or False, not {self.extra_keys!r}")
 
 

@@ -118,7 +118,7 @@ class Documents:
     def __init__(self, raw: Any, registry: Mapping[str, Any] | None, dynamic: bool, context: Context) -> None:
         self._context = context
         self._max_depth = context.limits.max_depth
-        self._given = registry or {}
+        self._given = {_join(_ROOT_URI, uri.rstrip("#")): raw for uri, raw in (registry or {}).items()}
         self._dynamic = dynamic
         self._registry: Registry[Any] | None = None
         self._known: dict[Any, Subschema] = {}
@@ -126,7 +126,7 @@ class Documents:
         self.root = self._make(raw, Scope(_ROOT_URI, raw, "", UNDECLARED, ()), "", (), 0)
 
     def child(self, parent: Subschema, raw: Any, *steps: str | int) -> Subschema:
-        known = self._known.get((id(raw), parent.scope.outer) if self._dynamic else id(raw))
+        known = self._known.get((id(raw), parent.scope.uri, parent.scope.outer))
         return known or self._make(raw, parent.scope, parent, steps, parent.depth + 1)
 
     def invent(self, parent: Subschema, raw: dict[str, Any], keyword: str) -> Subschema:
@@ -148,9 +148,10 @@ class Documents:
             )
         if depth > self._max_depth:
             raise self._context.limits.exceeded("max_depth", "the nesting", pointer=schema.pointer())
-        self._known[(id(raw), scope.outer) if self._dynamic else id(raw)] = schema
+        self._known[id(raw), scope.uri, scope.outer] = schema  # one dict may stand in several resources
         if not _SCOPE_KEYWORDS.isdisjoint(raw):
             scope = schema.scope = self._enter(raw, scope, schema)
+            self._known.setdefault((id(raw), scope.uri, scope.outer), schema)
         draft = scope.draft
         hidden = draft.ref_hides_siblings and "$ref" in raw
         schema.keywords = _ONLY_REF if hidden else draft.keywords.intersection(raw)
@@ -224,12 +225,14 @@ class Documents:
             return coming_from
         if uri == self.root.scope.uri:
             return self.root.scope._replace(outer=self._passing(coming_from))
-        resource = self._index().get(uri) or self._index().get(uri.removeprefix(_join(_ROOT_URI, ".")))
+        resource = self._index().get(uri)
         if resource is None:
             return None
         raw, draft, pointer = resource.contents, self.root.scope.draft, f"{uri}#"
         if isinstance(raw, dict) and "$schema" in raw:
             draft = draft_named(raw["$schema"], pointer)
+        if uri in self._given and isinstance(raw, dict) and (own := _id_of(raw, draft)):
+            uri = _join(uri, own)
         return Scope(uri, raw, pointer, draft, self._passing(coming_from))
 
     def _find(self, scope: Scope, fragment: str, coming_from: Scope) -> Subschema | None:
@@ -253,17 +256,15 @@ class Documents:
             if isinstance(raw, dict) and raw is not scope.root and _id_of(raw, scope.draft):
                 # Resources that a pointer merely passes through do not join the dynamic scope.
                 scope = self._enter(raw, scope, pointer)._replace(outer=self._passing(coming_from))
-        known = self._known.get((id(raw), scope.outer) if self._dynamic else id(raw))
+        known = self._known.get((id(raw), scope.uri, scope.outer))
         return known or self._make(raw, scope, pointer, (), 0)
 
     def _index(self) -> Registry[Any]:
         """Every id and anchor. Built only for a schema that refers by them."""
         if self._registry is None:
-            from referencing import Registry, Resource
+            from referencing import Registry
 
-            documents = {_ROOT_URI: self.root.raw}
-            for uri, document in self._given.items():
-                documents[uri.rstrip("#")] = document.contents if isinstance(document, Resource) else document
+            documents = {**self._given, _ROOT_URI: self.root.raw}
             resources = [
                 (uri, self._specification(raw).create_resource(raw)) for uri, raw in documents.items()
             ]
@@ -285,18 +286,23 @@ class Documents:
 
         declared = isinstance(document, dict) and "$schema" in document
         draft = draft_named(document["$schema"], "") if declared else self.root.scope.draft
-        seen = {id(document)}
+        seen, folders = {id(document)}, {id(document)}
 
         def subresources(raw: Any) -> Iterator[Any]:
-            # An id under an unknown keyword counts only if no real subschema has it: the first given wins.
+            # Unknown keywords hold no subschemas, except for folders at the top, such as `components`.
+            # A real subschema's id wins over one found there, by being given first.
             members = raw.items() if isinstance(raw, dict) else ()
             for keyword, value in sorted(members, key=lambda member: member[0] not in draft.known):
                 self._context.spend()
+                is_folder = keyword not in draft.known
+                if keyword in _HOLDS_DATA or (is_folder and id(raw) not in folders):
+                    continue
                 if keyword in _HOLDS_NAMED and isinstance(value, dict):
                     value = list(value.values())
-                for each in () if keyword in _HOLDS_DATA else value if isinstance(value, list) else [value]:
+                for each in value if isinstance(value, list) else [value]:
                     if isinstance(each, dict) and id(each) not in seen:
                         seen.add(id(each))
+                        folders.update([id(each)] * is_folder)
                         yield each
 
         def anchors(specification: Specification[Any], raw: Any) -> Iterator[Any]:

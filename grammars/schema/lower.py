@@ -28,7 +28,9 @@ class Lowering:
         self.layout = LAYOUTS[context.options.whitespace]
         self.algebra = Algebra(Documents(schema, registry, dynamic, context), context)
         self.root = term_of(self.algebra.documents.root)
-        self._lowered: dict[Values, ir.Expr | None] = {EVERYTHING: self.layout.any_value}
+        self._lowered: dict[Values, ir.Expr | None] = {}
+        if context.options.extra_keys is not False:
+            self._lowered[EVERYTHING] = self.layout.any_value
         self._waiting: list[tuple[ir.Rule, Values]] = []
         self._num_calls = 0
 

@@ -19,7 +19,7 @@ from .shapes import FIT, HAS, Formula, Keys, Language, Objects
 if TYPE_CHECKING:
     from .lower import Lowering
 
-_AMPLE_KEY_CHARS = 32
+_AMPLE_KEY_CHARS = 256  # a pattern that matches so long a key is taken never to run out of keys
 
 
 class _KeyCell(NamedTuple):
@@ -103,15 +103,20 @@ def _extras(shape: Objects, key_sets: list[Keys], lowering: Lowering) -> list[tu
     cells = _EVERY_OTHER_KEY
     for language in languages:
         cells = [part for cell in cells for part in _split(cell, language, lowering.context)]
+    patterns = {language for keys in key_sets if not keys.inverted for language in keys.languages}
     # A map is all unnamed keys, so there they count as matched.
-    is_map = not shape.declared and any(keys.inverted and term is not NEVER for keys, term in shape.rules)
+    is_map = not shape.declared and any(
+        keys.inverted and (term is not NEVER or (not keys.names and set(keys.languages) - patterns))
+        for keys, term in shape.rules
+    )
+    takes_any = is_map or lowering.context.options.extra_keys is not False
     extras = []
     for cell in cells:
         term = ANY
         for keys, rule in shape.rules:
             if cell.is_among(keys):
                 term = both(term, rule)
-        if term is not NEVER and (cell.inside or is_map or lowering.context.options.extra_keys is not False):
+        if term is not NEVER and (takes_any or cell.inside & patterns):
             extras.append((cell, term))
     return extras
 
@@ -158,7 +163,7 @@ class _Members:
             if len(options) > 1 and lowering.context.is_empty(cell.regex, _AMPLE_KEY_CHARS):
                 lowering.context.give_up(
                     next(iter(tests[cell])).pointer(),
-                    "a condition on the values of a pattern that matches only a few keys cannot be enforced",
+                    "a condition on the values of a pattern that matches only short keys cannot be enforced",
                     "name the keys under properties",
                 )
         self._nodes: dict[tuple[int, ...], int] = {}

@@ -84,7 +84,8 @@ def pattern_language(
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) is int or (isinstance(value, float | Decimal) and math.isfinite(value))
+    kind = type(value)
+    return kind is int or (kind is float and math.isfinite(value)) or (kind is Decimal and value.is_finite())
 
 
 def _has_plain_integers(schema: Subschema, context: Context) -> bool:
@@ -171,7 +172,9 @@ def number_tests(schema: Subschema, passing: bool) -> list[Numbers]:
         if exclusive and isinstance(value, bool):
             continue
         lower = keyword.endswith("inimum")
-        if not _is_number(value) and (keyword == "multipleOf" or value != (-math.inf if lower else math.inf)):
+        if not _is_number(value) and (
+            keyword == "multipleOf" or type(value) is not float or value != (-math.inf if lower else math.inf)
+        ):
             raise schema.malformed(keyword, "a finite number")
         if keyword == "multipleOf" and value <= 0:
             raise schema.malformed(keyword, "a number above 0")

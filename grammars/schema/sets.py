@@ -118,7 +118,11 @@ class Sets(ABC):
             return (*[shape for shape in getattr(a, kind) if id(shape) not in gone], *getattr(cut, kind))
 
         return Values(
-            a.constants & ~shared.constants, rest("numbers"), rest("strings"), rest("arrays"), rest("objects")
+            a.constants & ~shared.constants | cut.constants,
+            rest("numbers"),
+            rest("strings"),
+            rest("arrays"),
+            rest("objects"),
         )
 
     def is_empty(self, term: Term) -> bool:

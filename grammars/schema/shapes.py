@@ -191,7 +191,7 @@ def _joined(unions: list[tuple[Any, ...]], everything: tuple[Any, ...]) -> tuple
     if len(unions) <= 1:
         return unions[0] if unions else ()
     shapes = list({id(shape): shape for union in unions for shape in union}.values())
-    if any(union is everything for union in unions) and not any(map(_has_evaluated, shapes)):
+    if any(union is everything for union in unions) and not any(map(_is_annotated, shapes)):
         return everything
     finite = [shape for shape in shapes if getattr(shape, "only", None) and shape[0] == everything[0][0]]
     if len(finite) < 2:
@@ -201,10 +201,11 @@ def _joined(unions: list[tuple[Any, ...]], everything: tuple[Any, ...]) -> tuple
     return (merged, *[shape for shape in shapes if id(shape) not in taken])
 
 
-def _has_evaluated(shape: Any) -> bool:
+def _is_annotated(shape: Any) -> bool:
+    """Whether it carries more than its values: what it has evaluated, or the keys that it names."""
     if isinstance(shape, Arrays):
         return bool(shape.num_evaluated or shape.evaluated)
-    return isinstance(shape, Objects) and any(shape.evaluated)
+    return isinstance(shape, Objects) and (any(shape.evaluated) or bool(shape.declared))
 
 
 def _least(a: int | None, b: int | None) -> int | None:

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+
 from ..errors import GrammarError
 from ..limits import Limits
 
@@ -60,12 +62,12 @@ def is_plain(data: bytes) -> bool:
     return not data.startswith(_PICKLED)
 
 
-def without_tuples(schema: Any, limits: Limits) -> Any:
-    """The schema with lists in place of its tuples, or None if it has none."""
+def in_plain_types(schema: Any, limits: Limits) -> Any:
+    """The schema with lists for its tuples and built-in scalars for NumPy's, or None if it has none."""
     stack, seen = [schema], set()
     while stack:
         value = stack.pop()
-        if isinstance(value, tuple):
+        if isinstance(value, tuple | np.generic):
             return _plain(schema, 4 * limits.max_depth, limits, {})
         if isinstance(value, dict | list) and id(value) not in seen:
             seen.add(id(value))
@@ -79,6 +81,8 @@ def _plain(value: Any, depth: int, limits: Limits, known: dict[int, Any]) -> Any
         raise limits.exceeded("max_depth", "the schema's nesting")
     if id(value) in known:
         return known[id(value)]
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, enum.Enum):
         return _plain(value.value, depth - 1, limits, known)
     if isinstance(value, Mapping):

@@ -216,8 +216,8 @@ jobs = [submit(n) for n in range(50, 54)]
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_the_process_survives(name):
-    if name == "fork" and "tsan" in os.environ.get("LD_PRELOAD", ""):
-        pytest.skip("ThreadSanitizer cannot start threads after a fork")
+    if name == "fork" and "san.so" in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("the sanitizers' own allocators do not survive a fork beside running threads")
     done = subprocess.run(
         [sys.executable, "-c", PRELUDE + SCRIPTS[name]], capture_output=True, text=True, timeout=120
     )

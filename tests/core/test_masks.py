@@ -178,3 +178,12 @@ def test_bytes_that_no_token_spells_are_pruned():
     assert allowed(ma.compile(ma.regex("az|bé|ü"), vocabulary).matcher()) == {1}
     with pytest.raises(ma.GrammarError, match="unsatisfiable"):
         ma.compile(ma.regex("a+z"), vocabulary)
+
+
+def test_without_byte_fallback_only_whole_characters_are_spellable():
+    vocabulary = ma.Vocabulary(
+        [each.encode() for each in ('"', "a", "é", "°")]
+    )  # between them, the bytes of ð
+    for constraint in ({"enum": ["að", "é"]}, ma.regex('"(að|é)"')):
+        matcher = ma.compile(constraint, vocabulary).matcher()
+        assert matcher.accept(0) and allowed(matcher) == {2}

@@ -5,6 +5,7 @@ import pickle
 import warnings
 from decimal import Decimal
 
+import numpy as np
 import pytest
 
 import maskahead as ma
@@ -43,8 +44,23 @@ TREE["$defs"] = {
     "tree": {"$id": "tree", "$dynamicAnchor": "node", "properties": {"kid": {"$dynamicRef": "#node"}}}
 }
 
+SHARED = {"$ref": "#/$defs/x"}
+INNER = {"$id": "https://example.com/b", "$defs": {"x": INT}, "properties": {"c": SHARED}}
+AT_MOST_TWO = {"type": "object", "dependentRequired": {"a": ["b"]}, "maxProperties": 2}
+
 # schema, options, accepted texts, rejected texts
 CASES = [
+    (
+        {"$defs": {"x": STR}, "properties": {"a": SHARED, "b": INNER}},
+        {},
+        ['{"b": {"c": 1}}'],
+        ['{"b": {"c": ""}}'],
+    ),
+    ({"not": {"propertyNames": {"maxLength": 1}}}, {}, ['{"a": 1, "ab": 1}'], ['{"a": 1}', "{}"]),
+    (AB | {"propertyNames": {"maxLength": 5}}, {"extra_keys": False}, ['{"a": 1}'], ['{"z": 1}']),
+    ({"propertyNames": {"maxLength": 5}}, {"extra_keys": False}, ['{"z": 1}'], ['{"z": {"y": 1}}']),
+    ({"anyOf": [AB, {"type": "object"}]}, {"extra_keys": False}, ['{"a": 1}'], ['{"z": 1}']),
+    ({"items": {"enum": [0.5, 2.0]}, "uniqueItems": True}, {}, ["[0.5, 2.0]"], ["[2.0, 2]"]),
     (AB, {}, ['{"a": 1, "b": 2, "z": 3}', '{"b": 2}'], ['{"b": 2, "a": 1}', '{"z": 3, "a": 1}', '{"a":1}']),
     (
         AB,
@@ -101,6 +117,20 @@ def test_texts(schema, options, accepted, rejected):
     assert [text for text in accepted if not grammar.matches(text) or errors(schema, json.loads(text))] == []
     assert [text for text in rejected if grammar.matches(text)] == []
     assert not errors(schema, json.loads(grammar.sample()))
+
+
+def test_no_key_takes_the_room_that_a_dependency_needs():
+    assert ma.json_schema(AT_MOST_TWO, key_order="any").mismatch('{"a": 1, "x": null}').column == 11
+
+
+def test_a_registered_document_is_based_on_its_own_id():
+    registry = {"a.json": {"$id": "v2/a.json", "$ref": "b.json"}, "b.json": STR, "v2/b.json": INT}
+    assert ma.json_schema({"$ref": "a.json"}, registry=registry).sample() == "0"
+
+
+def test_numpy_scalars_are_numbers():
+    grammar = pickle.loads(pickle.dumps(ma.json_schema({"minimum": np.float64(1.5), "maximum": np.int64(2)})))
+    assert grammar.schema == {"minimum": 1.5, "maximum": 2} and not grammar.matches("3")
 
 
 def test_nullable_counts_only_where_no_draft_is_named():
@@ -178,6 +208,12 @@ def test_malformed_json_text_has_a_line_and_column():
 
 
 RELAXED = [
+    (
+        {"type": "object", "not": {"propertyNames": {"pattern": r"(a)\1"}}},
+        "/not/propertyNames/pattern",
+        '{"b": 1}',
+        "1",
+    ),
     (
         {"items": {"type": "object"}, "uniqueItems": True, "maxItems": 2},
         "/uniqueItems",
