@@ -6,7 +6,6 @@ by `multiprocessing`, which would run the user's script again.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import pickle
 import signal
@@ -64,9 +63,6 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     if hasattr(os, "nice"):
         os.nice(_NICENESS)
-    if hasattr(os, "SCHED_IDLE"):  # a merely nice process still holds a core for a whole time slice
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
     with suppress(EOFError, BrokenPipeError):

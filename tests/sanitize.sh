@@ -22,12 +22,15 @@ class Finder:
 sys.meta_path.insert(0, Finder())
 PYTHON
 
+# glibc frees a finished thread's variables under a lock of its own, which ThreadSanitizer cannot see.
+echo race:_dl_deallocate_tls >"$build/suppressions"
+
 runtime=libasan.so
 [ "$sanitizers" = thread ] && runtime=libtsan.so
 [ $# -gt 0 ] || set -- tests/core tests/schema tests/regex tests/cfg tests/matchers tests/tags
 python=$(python -c 'import sys; print(sys.executable)')
 # Python itself is not built for the sanitizers, and frees little at exit: hence the preload, and no leak check.
-PYTHONPATH=$build ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS="halt_on_error=1 report_thread_leaks=0" \
+PYTHONPATH=$build ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS="halt_on_error=1 report_thread_leaks=0 suppressions=$build/suppressions" \
   OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false \
   LD_PRELOAD="$(c++ -print-file-name=$runtime) $(c++ -print-file-name=libstdc++.so)" \
   "$python" -m pytest --capture=sys "$@"

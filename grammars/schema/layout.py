@@ -74,11 +74,17 @@ def spell_scalars(values: Values) -> ir.Expr:
             words += [text for value in only for text in numbers.spell_value(shape, value)]
         else:
             arms.append(_numerals.get(shape) or _numerals.put(shape, ir.Terminal(numbers.spell(shape)), 8192))
+    # No other schema will share an intersection's masks, so several are cheaper as one terminal.
+    products: dict[tuple[int, int | None], list[rx.Regex]] = {}
     for strings in values.strings:
         if strings.only is not None:
             words += map(quoted, strings.only)
+        elif len(strings.languages) > 1:
+            products.setdefault((strings.low, strings.high), []).append(strings.regex(with_lengths=False))
         else:
             arms.append(string_terminal(strings, ir.Spelling.JSON))
+    for (low, high), regexes in products.items():
+        arms.append(ir.Terminal(rx.union(*regexes), ir.Spelling.JSON, low, high))
     if words:
         arms.append(ir.Words(tuple(words)))
     values.lowered_scalars = ir.choice(*arms)
