@@ -29,16 +29,6 @@ def bound(count: int | None) -> int:
     return _UNBOUNDED if count is None else min(count, _UNBOUNDED - 1)
 
 
-def _operands(regex: rx.Regex) -> tuple[rx.Regex, ...]:
-    match regex:
-        case rx.Concat(parts) | rx.Union(parts) | rx.Intersection(parts):
-            return parts
-        case rx.Repeat(body) | rx.Complement(body) | rx.Shortest(body) | rx.Ahead(body):
-            return (body,)
-        case _:
-            return ()
-
-
 def _regex_words(regex: rx.Regex, operands: list[int]) -> list[int]:
     match regex:
         case rx.Chars(ranges):
@@ -79,7 +69,7 @@ def encode_regex(root: rx.Regex) -> bytes:
         regex, operands = stack.pop()
         if regex in index:
             continue
-        if operands is None and (operands := _operands(regex)):
+        if operands is None and (operands := rx.operands(regex)):
             stack.append((regex, operands))
             stack += [(operand, None) for operand in operands]
             continue

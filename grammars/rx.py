@@ -132,3 +132,13 @@ def one_of(chars: str) -> Chars:
 
 def words(texts: Iterable[str]) -> Regex:
     return union(*map(Text, texts))
+
+
+def operands(regex: Regex) -> tuple[Regex, ...]:
+    match regex:
+        case Concat(parts) | Union(parts) | Intersection(parts):
+            return parts
+        case Repeat(body) | Complement(body) | Shortest(body) | Ahead(body):
+            return (body,)
+        case _:
+            return ()

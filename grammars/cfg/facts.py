@@ -65,22 +65,12 @@ class Facts:
     may_be_empty: bool  # False: it surely has a text
 
 
-def _operands(regex: rx.Regex) -> tuple[rx.Regex, ...]:
-    match regex:
-        case rx.Concat(parts) | rx.Union(parts) | rx.Intersection(parts):
-            return parts
-        case rx.Repeat(body) | rx.Complement(body) | rx.Shortest(body) | rx.Ahead(body):
-            return (body,)
-        case _:
-            return ()
-
-
 def facts_of(root: rx.Regex) -> Facts:
     letters: dict[rx.Regex, int] = {}
     wide = looks_ahead = may_be_empty = False
-    for regex in postorder([root], _operands):
+    for regex in postorder([root], rx.operands):
         bits = 0
-        for operand in _operands(regex):
+        for operand in rx.operands(regex):
             bits |= letters[operand]
         match regex:
             case rx.Chars(ranges):
@@ -107,8 +97,8 @@ def can_start_in(root: rx.Regex, ranges: rx.Ranges) -> bool:
     def meets(first: int, last: int) -> bool:
         return any(first <= high and low <= last for low, high in ranges)
 
-    for regex in postorder([root], _operands):
-        operands = [known[operand] for operand in _operands(regex)]
+    for regex in postorder([root], rx.operands):
+        operands = [known[operand] for operand in rx.operands(regex)]
         starts, nullable = True, True
         match regex:
             case rx.Chars(own):

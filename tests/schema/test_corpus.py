@@ -46,14 +46,22 @@ def test_reported_faults(smollm_vocabulary):
 
 @pytest.mark.parametrize("key_order", ["schema", "any"])
 def test_random_walks_end_in_valid_values(key_order, smollm_vocabulary):
-    faults, num_walks = [], 0
+    faults, num_walks, num_stopped = [], 0, 0
     for case in shared_cases("maskbench.jsonl.xz")[:: EVERY or 30]:
+        schema, rng = case["schema"], random.Random(case["id"])
         try:
-            ma.json_schema(case["schema"], key_order=key_order)
+            (text,) = finished_walks(schema, smollm_vocabulary, rng, 1, key_order=key_order)
+            found = errors(schema, loads(text))
         except ma.GrammarError:
             continue
-        rng = random.Random(case["id"])
-        for text in finished_walks(case["schema"], smollm_vocabulary, rng, 1, key_order=key_order):
-            num_walks += 1
-            faults += [(case["id"], error) for error in errors(case["schema"], loads(text))[:1]]
-    assert num_walks and not faults, "\n".join(map(str, faults))
+        except ma.MatcherError:  # a limit, reported; not a dead end
+            num_stopped += 1
+            continue
+        except Exception as error:
+            found = [repr(error)[:300]]
+        num_walks += 1
+        if found:
+            faults.append((case["id"], found[0]))
+            print(*faults[-1], flush=True)
+    assert num_stopped < num_walks / 1000
+    assert not faults, "\n".join(map(str, faults))
