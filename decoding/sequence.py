@@ -115,12 +115,12 @@ class Sequence:
             raise MatcherError(f"token {token} is not allowed by the grammar here")
 
     def _add(self, token: int) -> None:
-        if token in self.vocabulary.stop_tokens:
-            self.catch_up()
-            if self.matcher is None or self.matcher.is_complete:  # otherwise the grammar itself names it
-                self.tokens.append(token)
-                self.ending = "stop"
-                return
+        self.catch_up()  # with drafts, several tokens come before the pool is next asked
+        # A stop token where the text is not complete is one that the grammar itself names.
+        if token in self.vocabulary.stop_tokens and (self.matcher is None or self.matcher.is_complete):
+            self.tokens.append(token)
+            self.ending = "stop"
+            return
         self.unaccepted = token
         if self._closing is not None and self._steers():
             return

@@ -103,6 +103,16 @@ def test_scheduling_changes_no_token(model, alone, setup):
         assert statistics.accepted_draft_tokens > 0
 
 
+def test_speculation_without_jumps_changes_no_token(model):
+    requests = [*mixed_requests()[:8], ([5, 6], ma.regex("(xyz){6}"), {})]
+    outputs = []
+    for draft in (None, "lookup", model):
+        with ma.Generator(model, tiny.tokenizer(), draft=draft, jump_forward=False) as llm:
+            outputs.append([(r.tokens, r.finish_reason) for r in run_together(llm, requests)])
+            assert (tiny.settled(llm).accepted_draft_tokens > 0) == (draft is not None)
+    assert outputs[0] == outputs[1] == outputs[2]
+
+
 @needs_cuda
 @pytest.mark.parametrize("overlap", [True, False])
 def test_cuda_gives_the_same_tokens(alone, overlap):
