@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from pydantic_core import to_jsonable_python
 
-from ..grammars import Grammar, as_grammar
+from ..grammars import Grammar, GrammarError, Vocabulary, as_grammar
+from ..grammars.program import flatten
 from .results import Result
 from .sampling import Sampling
 
@@ -81,7 +82,8 @@ def run_job(
     keys = [_digest([job, None if isinstance(prompt, Exception) else prompt]) for prompt in batch]
     is_file = isinstance(output, str | os.PathLike)
     with _locked(output) if isinstance(output, str | os.PathLike) else nullcontext(output) as file:
-        done = _recover(file, keys) if is_file and file.seekable() else {}
+        can_resume = is_file and file.seekable()
+        done = _recover(file, keys, _if_textual(grammar, generator.vocabulary)) if can_resume else {}
         failed = sum(done.values())
         todo = ((index, prompt) for index, prompt in enumerate(batch) if index not in done)
         with (
@@ -89,6 +91,8 @@ def run_job(
             closing(_finishing(generator, todo, grammar, sampling)) as results,
         ):
             for index, result in results:
+                if result.error is not None:  # a row that the generator's end cut off is not done
+                    generator._loop.check_open()
                 file.write(_line(index, None if ids is None else ids[index], keys[index], result))
                 file.flush()
                 failed += result.error is not None
@@ -191,7 +195,7 @@ def _locked(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         yield file
 
 
-def _recover(file: BinaryIO, keys: list[str]) -> dict[int, bool]:
+def _recover(file: BinaryIO, keys: list[str], grammar: Grammar | None) -> dict[int, bool]:
     """Whether each finished row failed. A last line that a kill cut short is dropped."""
     if not file.readable():
         return {}
@@ -199,7 +203,7 @@ def _recover(file: BinaryIO, keys: list[str]) -> dict[int, bool]:
     done, end = {}, 0
     for number, record in _records(file):
         index = record["index"]
-        if not 0 <= index < len(keys) or record.get("key") != keys[index]:
+        if not 0 <= index < len(keys) or record.get("key") != keys[index] or not _fits(record, grammar):
             raise JobError(
                 f"{file.name}, line {number}: row {index} was written for another prompt, model or "
                 "constraint. Use another output file, or delete the line to have the row done again"
@@ -209,6 +213,21 @@ def _recover(file: BinaryIO, keys: list[str]) -> dict[int, bool]:
     file.truncate(end)
     file.seek(end)
     return done
+
+
+def _if_textual(grammar: Grammar | None, vocabulary: Vocabulary) -> Grammar | None:
+    """None for a grammar that names or counts tokens: text alone cannot be checked against it."""
+    if grammar is None or not grammar._needs_vocabulary:
+        return grammar
+    try:
+        return grammar if flatten(grammar._root, None) == flatten(grammar._root, vocabulary) else None
+    except GrammarError:  # each row reports it
+        return None
+
+
+def _fits(record: dict[str, Any], grammar: Grammar | None) -> bool:
+    """The key holds only a grammar's description, which two grammars may share."""
+    return grammar is None or record.get("error") is not None or grammar.matches(record["text"])
 
 
 def _records(file: BinaryIO) -> Iterator[tuple[int, dict[str, Any]]]:

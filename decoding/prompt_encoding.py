@@ -55,8 +55,7 @@ class PromptEncoder:
     def _chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
         marked = [self._mark(message) for message in messages]
         if getattr(self._tokenizer, "chat_template", None):
-            text = self._tokenizer.apply_chat_template(marked, add_generation_prompt=True, tokenize=False)
-            return self._encode_cut(text, add_special_tokens=False)
+            return self._encode_cut(self._render(marked), add_special_tokens=False)
         contents = [message.get("content") for message in marked]
         if not all(isinstance(content, str) for content in contents):
             raise TypeError(
@@ -65,6 +64,19 @@ class PromptEncoder:
         # A base model continues a lone text as it is, and answers several as it would in a document.
         text = contents[0] if len(contents) == 1 else "".join(f"{content}\n\n" for content in contents)
         return self._encode_cut(text, add_special_tokens=True)
+
+    def _render(self, messages: list[dict[str, Any]]) -> str:
+        """Where a template refuses a system message, as Gemma 2's does, it opens the first user turn."""
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+            )
+        except Exception:
+            opening = [(message["role"], isinstance(message.get("content"), str)) for message in messages[:2]]
+            if opening != [("system", True), ("user", True)]:
+                raise
+        system, user, *rest = messages
+        return self._render([{**user, "content": f"{system['content']}\n\n{user['content']}"}, *rest])
 
     def _mark(self, value: Any) -> Any:
         """Mark a cut inside each special token's name. Encoding the two sides apart keeps it text."""

@@ -133,7 +133,16 @@ class StructuredFunction(Generic[P, T]):
             except Exception as error:
                 prompts.append(error)
         if output is not None:
-            run_job(self._generator, prompts, grammar, output=output, progress=progress, **self._sampling)
+            label = str(getattr(self._generator.model, "name_or_path", ""))
+            run_job(
+                self._generator,
+                prompts,
+                grammar,
+                output=output,
+                label=label,
+                progress=progress,
+                **self._sampling,
+            )
             return [_value_or_error(_restored(record, grammar)) for record in read_job(output)]
         values: list[Any] = [None] * len(prompts)
         with (

@@ -82,3 +82,37 @@ def test_another_file_is_left_alone(llm, content, tmp_path):
 def test_two_runs_cannot_share_a_file(llm, tmp_path):
     with bulk._locked(tmp_path / "out.jsonl"), pytest.raises(bulk.JobError, match="another run"):
         ma.run_job(llm, PROMPTS, bool, output=tmp_path / "out.jsonl")
+
+
+def test_answers_that_another_grammar_gave_are_not_taken_over(llm, tmp_path):
+    path = tmp_path / "out.jsonl"
+    ma.run_job(llm, PROMPTS, ma.gbnf('root ::= "a" | "b"'), output=path)
+    with pytest.raises(bulk.JobError, match="line 1"):
+        ma.run_job(llm, PROMPTS, ma.gbnf('root ::= "c" | "d"'), output=path)
+
+
+@pytest.mark.parametrize(
+    "grammar",
+    [ma.text(until="</think>", max_tokens=6) + ma.choice(["a", "b"]), ma.gbnf('root ::= "a" <[1]> !<[5]>')],
+)
+def test_a_job_whose_grammar_counts_or_names_tokens_resumes(llm, grammar, tmp_path):
+    for resumed in (0, 5):
+        summary = ma.run_job(llm, PROMPTS, grammar, output=tmp_path / "out.jsonl", temperature=1.0, seed=0)
+        assert summary == bulk.JobSummary(5, resumed, 0)
+
+
+def test_rows_cut_off_by_the_generators_end_are_done_again(llm, tmp_path, monkeypatch):
+    path = tmp_path / "out.jsonl"
+    closing_llm = ma.Generator(tiny.model(), tiny.tokenizer())
+    submit = closing_llm.submit
+
+    def submit_and_close(*arguments, **options):
+        with closing_llm._loop._changed:  # so that no step runs in between
+            future = submit(*arguments, **options)
+            closing_llm._loop._refusal = "the generator is closed"
+        return future
+
+    monkeypatch.setattr(closing_llm, "submit", submit_and_close)
+    with closing_llm, pytest.raises(RuntimeError, match="closed"):
+        ma.run_job(closing_llm, PROMPTS[:1], bool, output=path)
+    assert ma.run_job(llm, PROMPTS[:1], bool, output=path) == bulk.JobSummary(1, 0, 0)

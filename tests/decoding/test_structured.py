@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import enum
 from typing import Literal
 
@@ -175,3 +176,27 @@ def test_methods_and_async_functions(llm):
     assert [turn["content"] for turn in reviewer.mood.messages("meh")[2:]] == ['"good"', "Judge this.\n\nmeh"]
     assert reviewer.mood.batch(["meh"]) == [reviewer.mood("meh")]
     assert asyncio.run(reviewer.later("meh")) in Mood
+
+
+def test_a_template_with_no_system_role_gets_the_instruction_in_the_first_turn():
+    tokenizer = copy.deepcopy(tiny.tokenizer())
+    refusal = (
+        "{% if 'system' in messages | map(attribute='role') %}{{ raise_exception('no system') }}{% endif %}"
+    )
+    tokenizer.chat_template = refusal + tiny.TEMPLATE
+    with ma.Generator(tiny.model(), tokenizer) as llm:
+
+        @ma.structured(llm, system="Judge.", describe=False)
+        def judge(text: str) -> bool:
+            """{text}"""
+
+        assert judge("the dog") in (True, False)
+        assert llm._encoder.encode(judge.messages("the dog")) == llm._encoder.encode("Judge.\n\nthe dog")
+        assert "no system" in str(llm.generate([judge.messages("the dog") * 2])[0].error)
+
+
+def test_a_batch_does_not_resume_from_another_models_answers(llm, triage, tmp_path, monkeypatch):
+    triage.batch(["help"], output=tmp_path / "out.jsonl")
+    monkeypatch.setattr(llm.model, "name_or_path", "another")
+    with pytest.raises(ValueError, match="another prompt, model or constraint"):
+        triage.batch(["help"], output=tmp_path / "out.jsonl")
