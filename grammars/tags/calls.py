@@ -67,6 +67,8 @@ def tools(
         raise TypeError(
             "parallel is True or False, reasoning is True, False or 'auto', and model is a string"
         )
+    if isinstance(response, Grammar):
+        raise TypeError("response is a type or a schema, not a grammar: pass what it was made from")
     given = list(tools)
     if len(given) > limits.max_choices:
         raise limits.exceeded("max_choices", "the number of tools")
@@ -222,7 +224,8 @@ def _call(tool: Tool, value: Any) -> ToolCall:
         return ToolCall(tool.name, value, tool.function)
     # A class's instance is made already, and its fields' names need not be its constructor's.
     names = getattr(type(value), "model_fields", None) or getattr(value, "__dataclass_fields__", ())
-    return ToolCall(tool.name, {name: getattr(value, name) for name in names}, partial(_the_instance, value))
+    arguments = (getattr(value, "model_extra", None) or {}) | {name: getattr(value, name) for name in names}
+    return ToolCall(tool.name, arguments, partial(_the_instance, value))
 
 
 def _the_instance(instance: Any, /, **arguments: Any) -> Any:

@@ -32,7 +32,7 @@ def read_tool(given: Any, pointer: str) -> Tool:
     if isinstance(given, dict):
         tool = _read_definition(given, pointer)
     elif isinstance(given, type):
-        tool = Tool(given.__name__, inspect.cleandoc(vars(given).get("__doc__") or ""), given, given)
+        tool = _read_class(given, pointer)
     elif callable(given):
         tool = _read_function(given, pointer)
     else:
@@ -44,6 +44,22 @@ def read_tool(given: Any, pointer: str) -> Tool:
             pointer=pointer,
         )
     return tool
+
+
+def _read_class(cls: type, pointer: str) -> Tool:
+    from ..types import read_type
+
+    try:
+        schema = read_type(cls).schema
+    except GrammarError:
+        schema = {}  # raised again, with its place, when the parameters are lowered
+    if "enum" in schema or schema.get("type", "object") != "object":
+        raise GrammarError(
+            f"{cls.__name__} is not written as an object, and a tool's arguments go by name",
+            fix="use a function, a Pydantic model, a dataclass or a TypedDict",
+            pointer=pointer,
+        )
+    return Tool(cls.__name__, inspect.cleandoc(vars(cls).get("__doc__") or ""), cls, cls)
 
 
 def _read_definition(given: dict[str, Any], pointer: str) -> Tool:

@@ -22,9 +22,9 @@ def turn_format(
     ways = []
     if choice != "none":
         wanted = {"type": "function", "function": {"name": names[0]}} if choice == "named" else "required"
-        ways.append(_with_an_answer(_ask_xgrammar(model, names, wanted, parallel, reasoning), parallel))
+        ways.append(_with_an_answer(_ask_for_messages(model, names, wanted, parallel, reasoning), parallel))
     if choice in ("auto", "none"):
-        text = _ask_xgrammar(model, [], "none", parallel, reasoning)
+        text = (_ask_for_messages if response else _ask_xgrammar)(model, [], "none", parallel, reasoning)
         if response:
             answer = {"type": "json_schema", "json_schema": slot(len(names))}
             ways.append(_with_an_answer(_answering(text, lambda _: answer), False))
@@ -53,6 +53,17 @@ def _ask_xgrammar(
         raise GrammarError(f"XGrammar has no such format for {model!r:.60}: {error}", fix=fix) from None
     fields: dict[str, Any] = tag.model_dump()["format"]
     return fields
+
+
+def _ask_for_messages(
+    model: str, names: Sequence[str], choice: Any, parallel: bool, reasoning: str
+) -> dict[str, Any]:
+    """For `_with_an_answer`, which limits the count itself: XGrammar's one-call Harmony turn may be empty."""
+    fields = _ask_xgrammar(model, names, choice, parallel, reasoning)
+    if parallel or fields["type"] not in ("optional", "or"):
+        return fields
+    messages = _ask_xgrammar(model, names, choice, True, reasoning)
+    return messages if messages["type"] == "tags_with_separator" else fields
 
 
 def _answering(fields: Any, change: Callable[[dict[str, Any]], Any]) -> Any:

@@ -37,6 +37,8 @@ def lower_schema(
 ) -> tuple[ir.Expr, context.Context]:
     """`data` is a snapshot of the schema. The context says what was spent and given up."""
     schema = source.restore(data)
+    if isinstance(schema, dict) and schema.get("properties") == {} and _says_no_more(schema):
+        schema = schema | {"additionalProperties": False}  # the usual way to write "no parameters"
     keywords, open_objects = _survey(schema)
     plain_integers = is_type or keywords.isdisjoint(_NEGATING)
     order: context.KeyOrder = "any" if options.any_order else "schema"
@@ -59,6 +61,11 @@ def lower_schema(
             fix="give an object's schema, with no marker or excluded string in its required keys and values",
         )
     return root, spent
+
+
+def _says_no_more(schema: dict[str, Any]) -> bool:
+    plain = {"type", "properties", "required", "title", "description", "$schema"}
+    return schema.keys() <= plain and not schema.get("required")
 
 
 def _survey(schema: Any) -> tuple[set[str], list[set[str]]]:

@@ -88,6 +88,21 @@ def test_every_call_is_read_back_valid(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("reasoning", [False, True])
+@pytest.mark.parametrize("options", [{"tool_choice": "required"}, {"tool_choice": "get"}, {"response": int}])
+def test_one_call_at_most_still_means_one_answer(family, reasoning, options):
+    grammar = ma.tools(TOOLS, model=family, reasoning=reasoning, parallel=False, **options)
+    shortest = grammar.sample()
+    reply = grammar.parse(shortest)
+    assert len(reply.calls) + (reply.response is not None) == 1
+    if family == "harmony":
+        thought = "<|channel|>analysis<|message|>Hm.<|end|>"
+        assert not grammar.matches(thought)
+        assert not grammar.matches(f"{shortest}<|start|>assistant{shortest}")
+        assert grammar.matches(f"{thought}<|start|>assistant{shortest}") == reasoning
+
+
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_response_stands_in_for_calls(family):
     response = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
     grammar = ma.tools(TOOLS, response=response, model=family, reasoning=True)

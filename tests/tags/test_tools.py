@@ -4,7 +4,7 @@ import datetime
 import enum
 import functools
 import pickle
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import pytest
 from pydantic import BaseModel, Field
@@ -104,6 +104,12 @@ def limited(query: str, limit: int = Field(5, le=9), *args, **kwargs):
     [
         ({"type": "function", "function": {"name": "ping"}}, "ping", "{}", {}),
         (
+            {"name": "ping", "parameters": {"type": "object", "properties": {}, "required": []}},
+            "ping",
+            "{}",
+            {},
+        ),
+        (
             {"name": "a.b", "input_schema": {"properties": {"n": {"type": "integer"}}}},
             "a.b",
             '{"n": 1}',
@@ -119,6 +125,16 @@ def test_kinds_of_tool(tool, name, arguments, value):
     assert grammar.parse(call(name, arguments)).calls == [ma.ToolCall(name, value)]
     assert not grammar.matches(call(name, '{"city": "a", "unknown": 1}'))
     assert not grammar.matches(call(name, "3"))
+
+
+def test_open_parameters_stay_open():
+    class Open(BaseModel, extra="allow"):
+        a: int
+
+    text = call("Open", '{"a": 1, "b": 2}')
+    parameters = {"properties": {}, "additionalProperties": True}
+    for tool in (Open, {"name": "Open", "parameters": parameters}):
+        assert ma.tools([tool]).parse(text).calls == [ma.ToolCall("Open", {"a": 1, "b": 2})]
 
 
 def test_the_prompt_and_the_definitions():
@@ -140,6 +156,9 @@ def by_position(x, /):
         ([weather, weather], {}, ma.GrammarError, "two tools are called 'weather'"),
         ([lambda: 0], {}, ma.GrammarError, "cannot be a tool's name"),
         ([{"name": 'a"}'}], {}, ma.GrammarError, "cannot be a tool's name"),
+        ([Unit], {}, ma.GrammarError, "not written as an object"),
+        ([NamedTuple("Point", [("x", int)])], {}, ma.GrammarError, "not written as an object"),
+        ([weather], {"response": ma.json_schema(int)}, TypeError, "not a grammar"),
         ([by_position], {}, ma.GrammarError, "by position only"),
         ([{"name": "a", "parameters": {"type": "string"}}], {}, ma.GrammarError, "schema of an object"),
         (
