@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, SkipJsonSchema, WithJsonSchema
+from pydantic_core import SchemaValidator, ValidationError
 
 from ..limits import DEFAULT_LIMITS
 from . import numbers, strings, temporal
@@ -351,6 +353,7 @@ class Reader:
             paths = lookup_paths(name, entry, place.config)
             reserved += [name, *(path[0] for path in paths)]
             required = entry.get("required", core.get("total", True)) and not _has_default(entry["schema"])
+            required = required or self._rejects_its_default(entry["schema"], place)
             if entry.get("init") is False or (not required and is_skipped(entry)):
                 continue
             try:
@@ -371,6 +374,33 @@ class Reader:
                 keys = self.read(core["extras_keys_schema"], place.child(" (a key)", is_key=True))
                 schema["propertyNames"] = {"anyOf": [{"enum": list(schema["properties"])}, keys]}
         return schema
+
+    def _rejects_its_default(self, core: Core, place: Place) -> bool:
+        """With `validate_default`, a default that does not fit the type fails wherever it is used."""
+        while core["type"] == "function-after":
+            core = core["schema"]
+        if "default" not in core or not core.get("validate_default", place.config.get("validate_default")):
+            return False
+        inner = core["schema"]
+        while inner["type"] == "function-after" and _is_the_users(inner):
+            inner = inner["schema"]
+        if core.get("on_error", "raise") != "raise" or _is_the_users(inner):
+            return False  # a validator may fill it in
+        whole: Any = {"type": "definitions", "schema": inner, "definitions": list(self._definitions.values())}
+        config: Any = place.config
+        try:
+            SchemaValidator(whole, config).validate_python(copy.deepcopy(core["default"]))
+        except Exception as error:  # a nested validator may raise anything, away from its model
+            return isinstance(error, ValidationError)
+        return False
+
+
+def _is_the_users(core: Core) -> bool:
+    if not core["type"].startswith("function-"):
+        return False
+    function = core["function"]["function"]
+    module = getattr(function.func if isinstance(function, partial) else function, "__module__", None) or ""
+    return module.partition(".")[0] not in ("pydantic", "ipaddress")
 
 
 def _has_default(core: Core) -> bool:

@@ -99,6 +99,32 @@ def test_deep_nesting_names_the_limit():
         types.read_type(tp)
 
 
+@pytest.mark.parametrize(
+    ("tp", "default", "may_be_left_out"),
+    [
+        (int, None, False),
+        (int | None, None, True),
+        (where(str, min_length=2), "", False),
+        (where(str, min_length=2), "ab", True),
+        (Annotated[int, p.AfterValidator(abs)], None, False),
+        (Annotated[int, p.BeforeValidator(lambda value: value or 0)], None, True),
+        (p.HttpUrl, "", False),
+        (Mutable, None, False),
+        (tuple[Mutable, Mutable], ({"x": 1}, {"x": 2}), True),
+        (tuple[Mutable, Mutable], (), False),
+    ],
+)
+def test_a_default_that_fails_validation_is_no_default(tp, default, may_be_left_out):
+    for model in (
+        p.create_model("Model", a=(tp, p.Field(default, validate_default=True))),
+        p.create_model("Model", a=(tp, default), __config__=p.ConfigDict(validate_default=True)),
+    ):
+        grammar = ma.json_schema(model)
+        assert grammar.matches("{}") == may_be_left_out
+        grammar.parse(grammar.sample())
+    assert ma.json_schema(p.create_model("Model", a=(tp, default))).matches("{}")
+
+
 def test_extra_keys():
     class Closed(p.BaseModel, extra="forbid"):
         pass
