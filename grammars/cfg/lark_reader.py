@@ -122,6 +122,12 @@ def _parse(source: Source, budget: Budget) -> Tree:
             if "::=" in text
             else "put literal text in double quotes"
         )
+        if (
+            text.startswith(("%json", "%regex", "%llguidance", "<"), error.pos_in_stream)
+            and "::=" not in text
+        ):
+            fix = "llguidance's extensions are not Lark: write a NAME, and pass NAME=ma.json_schema(...), "
+            fix += "ma.regex(...) or ma.token(...); literal text goes in double quotes"
         raise source.error(error.pos_in_stream or 0, f"unexpected {error.char!r}", fix) from None
     except UnexpectedToken as error:
         cause, fix = _misplaced(error.token, error.accepts or error.expected)

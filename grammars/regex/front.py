@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from .. import ir, rx
 from ..errors import GrammarError
@@ -24,6 +24,8 @@ _MAX_HINT_CHARS = 1_000  # a longer hint would crowd out the prompt
 
 def regex(pattern: str | re.Pattern[str], flags: int = 0, *, limits: Limits = DEFAULT_LIMITS) -> Grammar:
     """The texts that match `pattern` in full, in Python's syntax with ASCII `\\d`, `\\s` and `\\w`."""
+    if not isinstance(flags, int):
+        raise TypeError(f"flags are those of the re module, such as re.IGNORECASE, not {flags!r:.40}")
     if isinstance(pattern, re.Pattern):
         # `re.compile` sets UNICODE by itself, so there it says nothing of what the author wants.
         flags |= pattern.flags & ~int(re.UNICODE)
@@ -48,6 +50,8 @@ def choice(strings: Iterable[str] | type[enum.Enum], *, limits: Limits = DEFAULT
     """Exactly one of `strings`, unquoted. Given an Enum of strings, the answer's value is the member."""
     if isinstance(strings, str | bytes):
         raise TypeError(f"choice() takes a list of strings, not one string: write choice([{strings[:40]!r}])")
+    if get_origin(strings) is Literal:
+        strings = get_args(strings)
     members = strings if isinstance(strings, enum.EnumMeta) else None
     given: list[Any] = list(islice(strings, limits.max_choices + 1))
     if len(given) > limits.max_choices:

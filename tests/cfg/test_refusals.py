@@ -152,3 +152,9 @@ def test_large_grammars_below_the_limits_work(name, byte_vocabulary):
 def test_a_raised_depth_limit_needs_no_python_stack(front, head):
     grammar = front(head + '("a" ' * 3000 + ")?" * 3000, limits=ma.Limits(max_depth=3000))
     assert grammar.matches("aaa")
+
+
+@pytest.mark.parametrize("text", ['start: %json {"type": "string"}', 'start: "a" <|im_end|>'])
+def test_llguidances_extensions_point_to_parts(text):
+    with pytest.raises(ma.GrammarError, match=r"NAME=ma\.json_schema"):
+        ma.lark(text)

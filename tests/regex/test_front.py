@@ -4,6 +4,7 @@ import enum
 import pickle
 import random
 import re
+from typing import Literal
 
 import interegular
 import pytest
@@ -58,6 +59,7 @@ def test_fsm_agrees_with_its_automaton(pattern):
         (lambda: ma.regex("a\ud800"), ma.GrammarError, "unsatisfiable"),
         (lambda: ma.regex("(?![ab]*a[ab]{40}$)[ab]*a[ab]{40}"), ma.GrammarError, "max_states|unsatisfiable"),
         (lambda: ma.regex("a", re.LOCALE), ma.GrammarError, "flags"),
+        (lambda: ma.regex("a", "i"), TypeError, "re.IGNORECASE"),
         (lambda: ma.regex(b"a"), TypeError, "str"),
         (lambda: ma.choice([]), ma.GrammarError, "unsatisfiable"),
         (lambda: ma.choice("abc"), TypeError, "list of strings"),
@@ -104,3 +106,8 @@ def test_reported_faults():
     for case in cases:
         grammar = ma.regex(case["spec"])
         assert list(filter(grammar.matches, case["accept"] + case["reject"])) == case["accept"], case["id"]
+
+
+def test_a_literal_is_a_choice():
+    grammar = ma.choice(Literal["a", "b"])
+    assert [text for text in ["a", "b", '"a"', "c"] if grammar.matches(text)] == ["a", "b"]
