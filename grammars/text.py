@@ -84,7 +84,7 @@ class Fixed(Piece):
 
 # A token given by id has a name only in a vocabulary. Without one, any text of the usual shape stands for it.
 _NAME = re.compile(r"<[^<>]+>|\[[A-Z_/]+\]")
-_NAME_REGEX = rx.union(
+ANY_NAME = rx.union(
     rx.concat(
         rx.Text("<"), rx.Repeat(rx.Chars(((0, 59), (61, 61), (63, rx.MAX_CHAR))), 1, None), rx.Text(">")
     ),
@@ -102,7 +102,7 @@ class Token(Fixed):
 
     def _build(self, vocabulary: Vocabulary | None) -> ir.Expr:
         if vocabulary is None:
-            return ir.literal(self.spelling) if self.spelling else ir.Terminal(_NAME_REGEX)
+            return ir.literal(self.spelling) if self.spelling else ir.Terminal(ANY_NAME)
         found = markers.token_id(self.name_or_id, vocabulary, self._pointer)
         self._names |= {vocabulary.decode([found]).decode(errors="replace")}
         return ir.Tokens((found,))

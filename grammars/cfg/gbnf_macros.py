@@ -9,6 +9,7 @@ from .. import ir, rx
 from ..errors import GrammarError
 from ..markers import avoiding, token_id
 from ..regex import parse_python
+from ..text import ANY_NAME
 from .nodes import Builder, Node
 from .source import Source
 
@@ -39,7 +40,9 @@ def tokens(
         spelled = [name if isinstance(name, str) else f"<[{name}]>" for name in names]
         if negated:  # without a vocabulary, any text that holds none of the names may be one token
             return ir.Terminal(avoiding(spelled), min_chars=1)
-        return ir.Words(tuple([text.encode() for text in spelled]))
+        words = ir.Words(tuple([text.encode() for text in spelled]))
+        by_id = any(isinstance(name, int) for name in names)  # a result spells it by a name unknown here
+        return ir.choice(words, ir.Terminal(ANY_NAME)) if by_id else words
 
     return builder.foreign(ir.Deferred(build))
 

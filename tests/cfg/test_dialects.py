@@ -183,3 +183,16 @@ def test_overlapping_terminals():
 def test_gbnf_loads_neither_lark_nor_interegular():
     code = "import maskahead as ma, sys; ma.gbnf('root::='); print({'lark', 'interegular'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_an_answer_is_read_after_tokens_given_by_id():
+    grammar = ma.gbnf("root ::= <[256]> !<[257]>* <[257]>") + ma.json_schema(int)
+    names = {"<think>": 256, "</think>": 257}
+    vocabulary = ma.Vocabulary(
+        [bytes([byte]) for byte in range(256)], stop_tokens=[258], special_tokens=names
+    )
+    tokens = [256, *b"1 or 2", 257, *b"12"]
+    assert ma.compile(grammar, vocabulary).matcher().accept_all(tokens)
+    assert grammar.parse(vocabulary.decode(tokens).decode()) == ("<think>1 or 2</think>", 12)
+    assert grammar.matches("<[256]>a<[257]>1")
+    assert not grammar.matches("<think>a1")
