@@ -54,12 +54,8 @@ void Job::work(u32 thread) {
   if (all_claimed()) return;
   const std::shared_lock inside(*fork_guard().gate);
   const std::int64_t start = now_ns();
-  // Claiming a few rows at a time spares the counter, and still shares out the slow ones.
-  const std::size_t stride = std::clamp<std::size_t>(rows_.size() / 64, 1, 4);
   u32 num_done = 0;
-  for (std::size_t first; (first = next_row_.fetch_add(stride, std::memory_order_relaxed)) < rows_.size();) {
-    for (std::size_t index = first; index < std::min(first + stride, rows_.size()); ++index, ++num_done) run_row(index);
-  }
+  for (std::size_t index; (index = next_row_.fetch_add(1, std::memory_order_relaxed)) < rows_.size(); ++num_done) run_row(index);
   if (num_done == 0) return;
   {
     const std::lock_guard lock(mutex_);

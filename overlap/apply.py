@@ -80,7 +80,8 @@ def _cuda_kernel() -> Callable[[Any, Any, Sequence[int] | None], None] | None:
         width = min(logits.shape[1], 32 * mask.shape[1])
         indices = None if rows is None else list(rows)
         masks = mask[: logits.shape[0]] if rows is None else mask
-        xgrammar.apply_token_bitmask_inplace(logits, masks, vocab_size=width, indices=indices)
+        with torch.cuda.device(logits.device):  # Triton launches on the thread's current device
+            xgrammar.apply_token_bitmask_inplace(logits, masks, vocab_size=width, indices=indices)
         if width < logits.shape[1]:  # the kernel leaves these alone
             logits[slice(None) if indices is None else indices, width:] = -torch.inf
 

@@ -6,7 +6,11 @@ sanitizers=$1
 shift
 build=$PWD/build/sanitize-${sanitizers%%,*}
 
-cmake -S . -B "$build" -G Ninja -DMASKAHEAD_SANITIZE="$sanitizers" -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
+# The two builds also cover both sets of kernels: with AVX2, and without.
+portable=OFF
+[ "$sanitizers" = thread ] && portable=ON
+cmake -S . -B "$build" -G Ninja -DMASKAHEAD_PORTABLE=$portable \
+  -DMASKAHEAD_SANITIZE="$sanitizers" -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
   -DPython_EXECUTABLE="$(command -v python)" -Dnanobind_DIR="$(python -m nanobind --cmake_dir)" >/dev/null
 cmake --build "$build"
 

@@ -174,8 +174,9 @@ class Sets(ABC):
 
     def _verdict(self, formula: Formula, shape: Objects) -> bool | None:
         """Whether the formula holds for all of the shape's objects or none, where that is plain to see."""
-        self.context.spend()
         operator, *operands = formula
+        if operator in (HAS, FIT) or not operands:
+            self.context.spend()
         if operator == HAS:
             return (
                 True
