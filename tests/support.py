@@ -1,10 +1,12 @@
 import json
 import lzma
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.version import Version
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -75,3 +77,9 @@ def assert_masks_match_accept(matcher, rng, num_steps):
         )
         if random_walk(matcher, rng, 0) is not None:
             return
+
+
+def skip_before(package, version, why):
+    """For `make test-lowest`: the test needs what an older release that we support does not have."""
+    if Version(metadata.version(package)) < Version(version):
+        pytest.skip(f"before {version}, {package} {why}")

@@ -8,6 +8,7 @@ import torch
 
 import maskahead as ma
 from tests.decoding import tiny
+from tests.support import skip_before
 
 GROUPED = {"num_key_value_heads": 2, "head_dim": 8}
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
@@ -44,7 +45,7 @@ def test_greedy_output_equals_transformers(kind, options, is_paged):
     model = tiny.model(kind, **options)
     prompts, lengths = tiny.prompts(7), [12, 3, 9, 2, 12, 7, 5]
     with ma.Generator(model, tiny.tokenizer(), max_sequences=5, max_step_tokens=90) as llm:
-        assert (llm.fallback_reason is None) == is_paged, llm.fallback_reason
+        fallback_reason = llm.fallback_reason
         with llm._loop._changed:
             futures = [llm.submit(prompt, max_tokens=n) for prompt, n in zip(prompts, lengths, strict=True)]
         results = [future.result() for future in futures]
@@ -53,6 +54,9 @@ def test_greedy_output_equals_transformers(kind, options, is_paged):
     assert [r.tokens for r in results] == [
         tiny.greedy(model, *each) for each in zip(prompts, lengths, strict=True)
     ]
+    if kind in ("gpt2", "opt") and fallback_reason:
+        skip_before("transformers", "5.1", "cannot run these over pages")
+    assert (fallback_reason is None) == is_paged, fallback_reason
 
 
 def test_padded_batches_survive_preemption_and_score_labels():

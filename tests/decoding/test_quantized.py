@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 
 import maskahead as ma
 from tests.decoding import tiny
+from tests.support import skip_before
 
 WIDE = {"hidden_size": 128, "intermediate_size": 128, "initializer_range": 0.1}
 
@@ -28,6 +29,7 @@ def check(llm, original, stock):
 
 
 def test_gguf(tmp_path):
+    skip_before("transformers", "5.1", "cannot tell the version of the gguf package")
     gguf = pytest.importorskip("gguf")
     pytest.importorskip("accelerate")
     vocabulary = tiny.tokenizer().convert_ids_to_tokens(range(len(tiny.tokenizer())))

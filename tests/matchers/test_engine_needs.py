@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import maskahead as ma
-from tests.support import allowed
+from tests.support import allowed, skip_before
 
 PIECES = [b'{"', b'":', b'": "', b'"}', b"name", b"12", b"</", b"think", b">{", b"ab"]
 STOP, OTHER_STOP, CLOSE = range(256 + len(PIECES), 259 + len(PIECES))
@@ -151,6 +151,8 @@ def test_forcing_holds_back_what_could_grow(backend, smollm_tokenizer, smollm_vo
 
     assert forced("It is the order") == "It is the order"
     assert forced("It is the order", "It is the orders") == "It is the"
+    if backend == "xgrammar":
+        skip_before("xgrammar", "0.2.9", "gives no forced text that ends inside a character")
     assert forced("It is é", "It is è") == "It is"
 
 

@@ -8,6 +8,7 @@ import pytest
 import xgrammar
 
 import maskahead as ma
+from tests.support import skip_before
 from tests.tags.walks import FAMILIES, MARKERS, compare, engines, strings_in, tokens_for
 from tests.tags.walks import bits as allowed_in
 
@@ -117,6 +118,7 @@ def test_a_response_stands_in_for_calls(family):
 
 @pytest.mark.parametrize("family", ["qwen_3", "qwen_3_5", "glm_4_7"])
 def test_markers_bound_to_tokens(family):
+    skip_before("xgrammar", "0.2.9", "cannot bind markers to tokens")
     tag = xgrammar.get_model_structural_tag(family, TOOLS, "auto", "enabled", token_markers=True)
 
     def explained(text, piece, ours):  # XGrammar lets a token begin in "\n\n" and end among "any tokens"

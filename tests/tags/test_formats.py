@@ -8,7 +8,7 @@ import pytest
 import xgrammar
 
 import maskahead as ma
-from tests.support import allowed
+from tests.support import allowed, skip_before
 from tests.tags.walks import compare
 
 
@@ -78,6 +78,9 @@ FORMATS = [
 
 @pytest.mark.parametrize("fields", FORMATS, ids=lambda fields: fields["type"])
 def test_masks_are_xgrammars(fields):
+    if fields.get("syntax") == "lark":
+        skip_before("xgrammar", "0.2.9", "has no Lark in tags")
+
     def explained(text, piece, ours):  # XGrammar takes the stop token for "any other token", and stops short
         return '"exclude_token"' in json.dumps(fields) and not piece and not ours
 
@@ -87,6 +90,7 @@ def test_masks_are_xgrammars(fields):
 
 
 def test_every_format_type_is_covered():
+    skip_before("xgrammar", "0.2.9", "has fewer styles")
     from xgrammar import structural_tag as theirs
 
     from maskahead.grammars.tags.formats import Lowering

@@ -12,6 +12,7 @@ from maskahead.grammars.limits import DEFAULT_LIMITS
 from maskahead.grammars.tags.contents import SchemaPart
 from maskahead.grammars.tags.schemas import Options
 from maskahead.grammars.tags.styles import STYLES
+from tests.support import skip_before
 from tests.tags.test_families import special_vocabulary, walk
 
 
@@ -103,6 +104,8 @@ PAIR = holding(INTEGER, INTEGER)
 def test_texts(fields, text, ours, theirs):
     tag = {"type": "structural_tag", "format": fields}
     assert ma.structural_tag(tag).matches(text) == ours
+    if fields.get("style") == "gemma":
+        skip_before("xgrammar", "0.2.9", "has no such style")
     assert _is_grammar_accept_string(Grammar.from_structural_tag(tag), text) == theirs
 
 
