@@ -99,7 +99,7 @@ OVERSIZED = {
     "gbnf digits": (gbnf, 'root ::= "a"{1,' + "9" * 5000 + "}", "max_repeat"),
     "lark count": (lark, 'start: "a"~1..1000000000', "max_repeat"),
     "gbnf size": (gbnf, 'root ::= "' + "é" * 3_000_000 + '"', "max_source_bytes"),
-    "gbnf choices": (gbnf, "root ::= " + "|".join(f'"{n}"' for n in range(100_001)), "max_work"),
+    "gbnf choices": (gbnf, "root ::= " + "|".join(f'"{n}"' for n in range(100_001)), "max_choices"),
     "gbnf chain": (gbnf, "root ::= r0\n" + chain("r{i} ::= r{next}", "", 100_000), "max_work"),
     "lark chain": (lark, "start: r0\n" + chain("r{i}: r{next}", "", 100_000), "max_work"),
     "doubling terminals": (lark, "start: T0\n" + chain("T{i}: T{next} T{next}", 'T{i}: "a"', 60), "max_work"),
