@@ -47,6 +47,8 @@ def constants(core: Core, members: Iterable[Any], place: Place) -> Schema:
             "Pydantic loads none of these values from JSON" + " keys" * place.is_key,
             "use strings, or an Enum that derives from str or int",
         )
+    if values.count(True) > 1 or values.count(False) > 1:  # 1 == True
+        place.require_repeatable("booleans and numbers")
     if values == [None]:
         return {"type": "null"}
     whole = [value for value in values if type(value) is int]

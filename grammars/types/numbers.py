@@ -19,7 +19,7 @@ Bounds = list[tuple[str, Decimal]]
 
 
 def integer(core: Core, place: Place) -> Schema:
-    bounds, steps = _bounds_and_steps(place.constraints(core, *BOUNDS, "multiple_of"), place)
+    bounds, steps = _bounds_and_steps(place.constraints(core, *BOUNDS, "multiple_of"), place, int)
     if place.is_key:
         return _key(bounds, steps, place, "integer", r"(?:0|-?[1-9]\d{0,19})")
     return _number("integer", bounds, steps)
@@ -27,7 +27,7 @@ def integer(core: Core, place: Place) -> Schema:
 
 def floating(core: Core, place: Place) -> Schema:
     place.require_repeatable("floats")
-    bounds, steps = _bounds_and_steps(place.constraints(core, *BOUNDS, "multiple_of"), place)
+    bounds, steps = _bounds_and_steps(place.constraints(core, *BOUNDS, "multiple_of"), place, float)
     if place.is_key:
         return _key(bounds, steps, place, "number", _NOT_MINUS_ZERO + "-?" + _digits(9, 6))
     for step in steps:
@@ -46,7 +46,7 @@ def decimal(core: Core, place: Place) -> Schema:
     """A numeral in a string, which is exact; or a JSON number, which Pydantic reads through a float."""
     place.require_repeatable("decimals")
     constraints = place.constraints(core, *BOUNDS, "multiple_of", "max_digits", "decimal_places")
-    bounds, steps = _bounds_and_steps(constraints, place)
+    bounds, steps = _bounds_and_steps(constraints, place, Decimal)
     total = min((value for name, value in constraints if name == "max_digits"), default=None)
     places = min((value for name, value in constraints if name == "decimal_places"), default=None)
     if total is not None and places is not None:
@@ -89,12 +89,22 @@ def complex_number(core: Core, place: Place) -> Schema:
     return spelled("complex number such as 1+2j", f"-?{part}(?:j|[+-]{part}j)?")
 
 
-def _bounds_and_steps(constraints: list[tuple[str, Any]], place: Place) -> tuple[Bounds, list[Decimal]]:
+def _bounds_and_steps(
+    constraints: list[tuple[str, Any]], place: Place, kind: type
+) -> tuple[Bounds, list[Decimal]]:
     bounds, steps = [], []
     for name, value in constraints:
         if not isinstance(value, int | float | Decimal | str):
             raise place.unloadable(f"{name}={value!r} is not a number")
         exact = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
+        if (name, value) in place.checks and not isinstance(value, (int, kind)):
+            # Around a validator, Pydantic uses Python's operators, and does not convert the value to `kind`.
+            if name == "multiple_of":
+                cause = f"multiple_of={value!r} after a validator must be of the type {kind.__name__}"
+                raise place.refusal(cause, "convert it, or put it before the validator")
+            exact = Decimal(value)
+            if kind is float and exact != Decimal(float(exact)):
+                name = {"ge": "gt", "le": "lt"}.get(name, name)
         if name in BOUNDS and exact.is_finite():
             bounds.append((name, exact))
         elif name in BOUNDS and (exact.is_nan() or (exact > 0) == (name in ("gt", "ge"))):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from .place import Core, Place, Schema
@@ -15,9 +16,9 @@ def named_fields(core: Core) -> list[tuple[str, Core]]:
 
 
 def lookup_paths(name: str, entry: Core, config: Core) -> list[Path]:
-    """Every place where Pydantic looks for a field, the best one to write first."""
+    """Every place where Pydantic looks for a field, in the order in which it looks."""
     alias = entry.get("validation_alias")
-    if not alias or config.get("validate_by_alias") is False:
+    if alias is None or config.get("validate_by_alias") is False:
         return [(name,)]
     if isinstance(alias, str):
         paths: list[Path] = [(alias,)]
@@ -25,7 +26,20 @@ def lookup_paths(name: str, entry: Core, config: Core) -> list[Path]:
         paths = [tuple(path) for path in alias] if isinstance(alias[0], list) else [tuple(alias)]
     if config.get("validate_by_name") or config.get("populate_by_name"):
         paths.append((name,))
-    return sorted(paths, key=lambda path: len(path) > 1)
+    return paths
+
+
+def plainest(paths: list[Path]) -> Path:
+    return min(paths, key=lambda path: len(path) > 1)
+
+
+def written_path(paths: list[Path], keys: Container[str | int]) -> tuple[Path, bool]:
+    """Where to write a field among an object's `keys`, and whether it would read another value if left out.
+
+    Pydantic takes the first of `paths` that is there, whichever field it was written for.
+    """
+    first, *later = [path for path in dict.fromkeys(paths) if path[0] in keys]
+    return first, bool(later)
 
 
 @dataclass(slots=True)
@@ -43,7 +57,7 @@ class Slot:
             slot.required |= required
         slot.schemas.append(schema)
 
-    def schema(self, place: Place) -> Schema:
+    def schema(self, place: Place, *, is_root: bool = False) -> Schema:
         parts = list(self.schemas)
         indices = [step for step in self.children if isinstance(step, int)]
         if indices and (len(indices) < len(self.children) or min(indices) < 0):
@@ -53,12 +67,15 @@ class Slot:
             prefix = [item.schema(place) if item else {"type": "null"} for item in items]
             parts.append({"type": "array", "prefixItems": prefix, "items": False, "minItems": len(prefix)})
         elif self.children or not parts:
+            required = [key for key, slot in self.children.items() if slot.required]
             parts.append(
                 {
                     "type": "object",
                     "properties": {key: slot.schema(place) for key, slot in self.children.items()},
-                    "required": [key for key, slot in self.children.items() if slot.required],
+                    "required": required,
                     "additionalProperties": False,
+                    # Pydantic takes a key under which it finds no field for an extra.
+                    **({} if is_root or required or parts else {"minProperties": 1}),
                 }
             )
         return parts[0] if len(parts) == 1 else {"allOf": parts}

@@ -12,6 +12,10 @@ Core = Mapping[str, Any]
 """A node of a pydantic-core schema."""
 Schema = dict[str, Any]
 
+LENGTHS = ("min_length", "max_length")
+AS_TEXT = ("min_length", 0)
+"""Among a place's checks, this says only that something around the value looks at it as a string."""
+
 
 class UnloadableError(GrammarError):
     """No JSON loads as this type. A union does without it, and so does an object if it is optional."""
@@ -40,9 +44,10 @@ class Place:
 
     def constraints(self, core: Core, *names: str) -> list[tuple[str, Any]]:
         """The constraints called `names`, the node's own and those around it. Any other is an error."""
-        for name, _ in self.checks:
+        for name, value in self.checks:
             if name not in names:
-                raise self.refusal(f"the constraint {name} cannot be enforced on a {core['type']}")
+                what = "a pattern or other string constraint" if (name, value) == AS_TEXT else name
+                raise self.refusal(f"{what} cannot be enforced on this {core['type']} value")
         return [(name, core[name]) for name in names if core.get(name) is not None] + list(self.checks)
 
     def is_strict(self, core: Core) -> bool:

@@ -17,8 +17,8 @@ from ..limits import DEFAULT_LIMITS
 from . import numbers, strings, temporal
 from .annotations import annotated, described, is_skipped, notes
 from .constants import constants
-from .objects import Slot, lookup_paths, named_fields
-from .place import Core, Place, Schema, UnloadableError, any_of, counts
+from .objects import Slot, lookup_paths, named_fields, plainest, written_path
+from .place import AS_TEXT, LENGTHS, Core, Place, Schema, UnloadableError, any_of, counts
 
 _SCALARS: dict[str, Callable[[Core, Place], Schema]] = {
     "int": numbers.integer,
@@ -37,7 +37,6 @@ _SCALARS: dict[str, Callable[[Core, Place], Schema]] = {
     "timedelta": temporal.timedelta,
 }
 _CLASSES = ("model", "dataclass", "typed-dict", "named-tuple")
-_LENGTHS = ("min_length", "max_length")
 _JSON_SCALAR = {"type": ["string", "number", "boolean", "null"]}
 _UNENFORCEABLE = {
     "PathType": "whether a path exists",
@@ -45,6 +44,7 @@ _UNENFORCEABLE = {
     "ImportString": "whether a name can be imported",
     "PaymentCardNumber": "a card number's checksum",
     "pattern_": "whether a regular expression compiles",
+    "Color.": "the spelling of a colour",
 }
 
 
@@ -114,6 +114,7 @@ class Reader:
             case "definition-ref":
                 return self._reference(core["schema_ref"], place)
             case "model" if core.get("root_model"):
+                _require_hashable(core, place)
                 root = self.read(core["schema"], replace(place, config=core.get("config", {})))
                 return described(root, core["cls"])
             case "json":
@@ -129,8 +130,7 @@ class Reader:
     def _container(self, core: Core, place: Place) -> Schema:
         kind = core["type"]
         place.require_repeatable("arrays and objects")
-        if place.hashed and not _is_hashable(core):
-            raise place.unloadable(f"a {kind} is not hashable, so it cannot be in a set", "use a list")
+        _require_hashable(core, place)
         match kind:
             case "list" | "deque" | "generator" | "set" | "frozenset":
                 return self._array(core, place)
@@ -181,10 +181,8 @@ class Reader:
 
     def _function(self, core: Core, place: Place) -> Schema:
         function = core["function"]["function"]
-        inner = function.func if isinstance(function, partial) else function
-        name = getattr(inner, "__qualname__", "")
-        module = getattr(inner, "__module__", None) or ""
-        if module.partition(".")[0] in ("pydantic", "ipaddress"):
+        module, name = _origin(core)
+        if not _is_the_users(core):
             if (
                 isinstance(function, partial)
                 and module.endswith("_validators")
@@ -195,7 +193,10 @@ class Reader:
                 )
             short = re.sub(r"_|validator|\._validate|^validate", "", name).lower()
             if short in strings.NAMED:
-                return self._named(short, place)
+                return strings.named(short, place, reads_text="schema" in core)
+            if name.endswith("path_validator"):
+                place.constraints({"type": "path"})
+                place.require_repeatable("paths")
             if short == "fraction":
                 return numbers.fraction({"type": "fraction"}, place)
             if name.startswith("Encoded"):
@@ -213,43 +214,35 @@ class Reader:
             return GenerateJsonSchema().generate(core)
         return self._any({"type": "any"}, replace(place, checks=()))
 
-    def _named(self, name: str, place: Place) -> Schema:
-        schema = strings.NAMED[name]()
-        if name == "emailstr":
-            lengths = [
-                *place.constraints({"type": "email address"}, *_LENGTHS),
-                ("max_length", schema["maxLength"]),
-            ]
-            return schema | counts(lengths, "minLength", "maxLength")
-        if name == "bytesize" and not place.is_key:
-            size = numbers.integer({"type": "int", "ge": 0, "le": 2**53}, place)
-            return size if place.checks or place.distinct else {"anyOf": [size, schema]}
-        place.constraints({"type": name})
-        if name != "ipv4address":
-            place.require_repeatable("addresses")
-        return schema
-
     def _chain(self, steps: list[Core], place: Place) -> Schema:
         """The first step reads the JSON. Later ones may constrain the same string."""
         later = []
-        for step in steps[1:]:
+        for index, step in enumerate(steps[1:], 1):
             while step["type"].startswith("function-") and "schema" in step:
                 step = step["schema"]
             if step["type"] == "str":
                 later.append(step)
+            elif step["type"] in _SCALARS and not any(map(_is_the_users, steps[: index + 1])):
+                raise place.refusal(f"a second validation, as {step['type']}, cannot be enforced")
         if steps[0]["type"] == "any" and steps[-1]["type"] == "is-instance":  # Hashable
             return self.read(steps[0], replace(place, hashed=True))
         if not later:
             return self.read(steps[0], place)
-        unchanged = replace(place, checks=(*place.checks, ("min_length", 0)))
+        unchanged = replace(place, checks=(*place.checks, AS_TEXT))
         return {"type": "string", "allOf": [self.read(step, unchanged) for step in (steps[0], *later)]}
 
-    def _union(self, arms: list[Core], place: Place, tag: str | None = None) -> Schema:
+    def _union(self, arms: list[Core], place: Place, tags: list[list[str]] | None = None) -> Schema:
+        """Each arm must write its `tags`: by default, the `Literal` fields that it shares with another."""
         branches: list[Schema] = []
         errors = []
-        tags = [self._tags(arm) for arm in arms]
-        uses = Counter(key for own_tags in tags for key in own_tags)
-        for arm, own_tags in zip(arms, tags, strict=True):
+        if tags is None:
+            literals = [
+                [key for key, entry in self._fields(arm).values() if _innermost(entry)["type"] == "literal"]
+                for arm in arms
+            ]
+            uses = Counter(key for keys in literals for key in keys)
+            tags = [[key for key in keys if uses[key] > 1] for keys in literals]
+        for arm, required in zip(arms, tags, strict=True):
             if any(notes(arm, SkipJsonSchema)):
                 continue
             try:
@@ -257,49 +250,54 @@ class Reader:
             except UnloadableError as error:
                 errors.append(error)
                 continue
-            if required := [tag] if tag else [key for key in own_tags if uses[key] > 1]:
+            if required:
                 branch = branch | {"required": list(dict.fromkeys([*required, *branch.get("required", ())]))}
             if branch not in branches:
                 branches.append(branch)
         if errors and branches in ([], [{"type": "null"}]):
             raise errors[0]
-        if {"type": "boolean"} in branches and len(branches) > 1:
+        if any(map(_has_booleans, branches)) and len(branches) > 1:
             place.require_repeatable("booleans and numbers")
         if not branches:
             raise place.unloadable("no member of the union is left to write")
         return any_of(branches)
 
     def _tagged_union(self, core: Core, place: Place) -> Schema:
-        tag = core["discriminator"]
-        while isinstance(tag, list):  # the field's name, then its alias
-            tag = tag[-1]
         arms = list({id(arm): arm for arm in core["choices"].values()}.values())
-        written = all(tag in self._tags(arm) for arm in arms if self._tags(arm))
-        return self._union(arms, place, tag if isinstance(tag, str) and written else None)
+        name = alias = core["discriminator"]
+        while isinstance(name, list):  # Pydantic looks under the field's name, then under its alias
+            name, alias = name[0], alias[-1]
+        if not isinstance(name, str):
+            return self._union(arms, place)
+        tags = []
+        for fields in map(self._fields, arms):
+            tag = fields[name][0] if name in fields else alias
+            if tag != name and any(key == name for key, _ in fields.values()):
+                raise place.refusal(f"another field's key, {name!r}, would be taken for the tag", "rename it")
+            tags.append([tag])
+        return self._union(arms, place, tags)
 
-    def _tags(self, core: Core) -> list[str]:
-        """The keys of a class's `Literal` fields. Those that a union's members share are its tags."""
+    def _fields(self, core: Core) -> dict[str, tuple[str, Core]]:
+        """A class's fields by name, each with its key."""
         config: Core = {}
         for _ in range(DEFAULT_LIMITS.max_depth):
             config = core.get("config", config)
             if core["type"] in ("model-fields", "dataclass-args", "typed-dict"):
-                literals = [item for item in named_fields(core) if _innermost(item[1])["type"] == "literal"]
-                paths = [
-                    lookup_paths(name, entry, config)[0]
-                    for name, entry in literals
+                return {
+                    name: (str(plainest(lookup_paths(name, entry, config))[0]), entry)
+                    for name, entry in named_fields(core)
                     if entry.get("init", True)
-                ]
-                return [str(path[0]) for path in paths]
+                }
             if core["type"] == "definition-ref":
                 core = self._definitions[core["schema_ref"]]
             elif "schema" in core:
                 core = core["schema"]
             else:
                 break
-        return []
+        return {}
 
     def _array(self, core: Core, place: Place) -> Schema:
-        lengths = counts(place.constraints(core, *_LENGTHS), "minItems", "maxItems")
+        lengths = counts(place.constraints(core, *LENGTHS), "minItems", "maxItems")
         is_set = core["type"].endswith("set")
         inside = place.child("[]", hashed=is_set, distinct=is_set and lengths.get("minItems", 0) > 1)
         items = self.read(core.get("items_schema", {"type": "any"}), inside)
@@ -315,7 +313,7 @@ class Reader:
             raise place.refusal("fixed items after a tuple's variable part cannot be enforced")
         rest = False if variadic is None else items.pop()
         lengths = counts(
-            [*place.constraints(core, *_LENGTHS), ("min_length", len(items))], "minItems", "maxItems"
+            [*place.constraints(core, *LENGTHS), ("min_length", len(items))], "minItems", "maxItems"
         )
         return {"type": "array", **({"prefixItems": items} if items else {}), "items": rest, **lengths}
 
@@ -325,16 +323,16 @@ class Reader:
             {"title": entry["name"]} | self.read(entry["schema"], place.child(f".{entry['name']}"))
             for entry in fields
         ]
-        least = sum(entry["schema"]["type"] != "default" for entry in fields)
+        needed = [count for count, entry in enumerate(fields, 1) if self._is_needed(entry["schema"], place)]
         return {
             "type": "array",
             **({"prefixItems": items} if items else {}),
             "items": False,
-            "minItems": least,
+            "minItems": max(needed, default=0),
         }
 
     def _mapping(self, core: Core, place: Place) -> Schema:
-        lengths = counts(place.constraints(core, *_LENGTHS), "minProperties", "maxProperties")
+        lengths = counts(place.constraints(core, *LENGTHS), "minProperties", "maxProperties")
         at_keys = place.child(" (a key)", is_key=True, distinct=lengths.get("minProperties", 0) > 1)
         keys = self.read(core.get("keys_schema", {"type": "any"}), at_keys)
         default = {"type": "int" if core["type"] == "counter" else "any"}
@@ -348,22 +346,28 @@ class Reader:
     def _object(self, core: Core, place: Place) -> Schema:
         place.constraints(core)
         root = Slot()
-        reserved: list[str | int] = []
-        for name, entry in named_fields(core):
-            paths = lookup_paths(name, entry, place.config)
-            reserved += [name, *(path[0] for path in paths)]
-            required = entry.get("required", core.get("total", True)) and not _has_default(entry["schema"])
-            required = required or self._rejects_its_default(entry["schema"], place)
-            if entry.get("init") is False or (not required and is_skipped(entry)):
+        fields = [
+            (entry, name, lookup_paths(name, entry, place.config)) for name, entry in named_fields(core)
+        ]
+        reserved = [key for _, name, paths in fields for key in (name, *(path[0] for path in paths))]
+        fields = [item for item in fields if item[0].get("init", True)]
+        written = {plainest(paths)[0] for _, _, paths in fields}
+        readers = Counter(key for _, _, paths in fields for key in {path[0] for path in paths})
+        for entry, name, paths in fields:
+            path, falls_back = written_path(paths, written)
+            is_optional = not entry.get("required", core.get("total", True))
+            required = falls_back or self._is_needed(entry["schema"], place, is_optional)
+            is_dispensable = not required and readers[path[0]] == 1
+            if is_dispensable and is_skipped(entry):
                 continue
             try:
                 schema = annotated(self.read(entry["schema"], place.child(f".{name}")), entry)
             except UnloadableError:
-                if required:
+                if not is_dispensable:
                     raise
             else:
-                root.add(paths[0], schema, required)
-        schema = root.schema(place)
+                root.add(path, schema, required)
+        schema = root.schema(place, is_root=True)
         extra = core.get("extra_behavior") or place.config.get("extra_fields_behavior")
         if extra != "forbid" and (extra == "allow" if self.extra_keys is None else self.extra_keys):
             schema["properties"] |= {key: False for key in reserved if key not in schema["properties"]}
@@ -375,10 +379,16 @@ class Reader:
                 schema["propertyNames"] = {"anyOf": [{"enum": list(schema["properties"])}, keys]}
         return schema
 
+    def _is_needed(self, core: Core, place: Place, is_optional: bool = False) -> bool:
+        """Whether leaving a field out fails."""
+        return not (is_optional or _has_default(core)) or self._rejects_its_default(core, place)
+
     def _rejects_its_default(self, core: Core, place: Place) -> bool:
         """With `validate_default`, a default that does not fit the type fails wherever it is used."""
         while core["type"] == "function-after":
             core = core["schema"]
+        if core.get("default_factory") in (list, dict, set, frozenset, tuple, str):  # others may have effects
+            core = {**core, "default": core["default_factory"]()}
         if "default" not in core or not core.get("validate_default", place.config.get("validate_default")):
             return False
         inner = core["schema"]
@@ -396,11 +406,15 @@ class Reader:
 
 
 def _is_the_users(core: Core) -> bool:
-    if not core["type"].startswith("function-"):
-        return False
+    is_function = core["type"].startswith("function-")
+    return is_function and _origin(core)[0].partition(".")[0] not in ("pydantic", "ipaddress")
+
+
+def _origin(core: Core) -> tuple[str, str]:
+    """The module and the name of a validator's function."""
     function = core["function"]["function"]
-    module = getattr(function.func if isinstance(function, partial) else function, "__module__", None) or ""
-    return module.partition(".")[0] not in ("pydantic", "ipaddress")
+    inner = function.func if isinstance(function, partial) else function
+    return getattr(inner, "__module__", None) or "", getattr(inner, "__qualname__", "")
 
 
 def _has_default(core: Core) -> bool:
@@ -415,10 +429,18 @@ def _innermost(core: Core) -> Core:
     return core
 
 
-def _is_hashable(core: Core) -> bool:
-    if core["type"] in ("model", "dataclass"):
-        return core["cls"].__hash__ is not None
-    return core["type"] in ("tuple", "frozenset", "named-tuple", "call", "model-fields", "dataclass-args")
+def _require_hashable(core: Core, place: Place) -> None:
+    kind = core["type"]
+    if kind in ("model", "dataclass"):
+        is_hashable = core["cls"].__hash__ is not None
+    else:
+        is_hashable = kind in ("tuple", "frozenset", "named-tuple", "call", "model-fields", "dataclass-args")
+    if place.hashed and not is_hashable:
+        raise place.unloadable(f"a {kind} is not hashable, so it cannot be in a set", "use a list")
+
+
+def _has_booleans(schema: Schema) -> bool:
+    return schema.get("type") == "boolean" or any(type(value) is bool for value in schema.get("enum", ()))
 
 
 def _is_discrete(schema: Schema) -> bool:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import string
 import zoneinfo
 from collections.abc import Callable
+from dataclasses import replace
 
+from .numbers import integer
 from .patterns import PatternError, to_ecma
-from .place import Core, Place, Schema, counts, spelled
+from .place import LENGTHS, Core, Place, Schema, counts, spelled
 
 _TRIMMED = r"^(?:[^\s\x85](?:[\s\S]*[^\s\x85])?)?$"
 _ASCII = r"^[\x00-\x7f]*$"
@@ -27,12 +29,8 @@ _EMAIL = (
 
 
 def text(core: Core, place: Place) -> Schema:
-    options = {name[4:]: value for name, value in place.config.items() if name.startswith("str_")} | dict(
-        core
-    )
-    schema = {"type": "string"} | counts(
-        place.constraints(options, "min_length", "max_length"), "minLength", "maxLength"
-    )
+    options = {**_text_options(place), **core}
+    schema = {"type": "string"} | counts(place.constraints(options, *LENGTHS), "minLength", "maxLength")
     patterns = []
     if (pattern := core.get("pattern")) is not None:
         engine = core.get("regex_engine") or place.config.get("regex_engine")
@@ -59,8 +57,36 @@ def text(core: Core, place: Place) -> Schema:
     return schema
 
 
+def _text_options(place: Place) -> Core:
+    """What the config asks of every `str`, under the names that a `str` node has for them."""
+    return {name[4:]: value for name, value in place.config.items() if name.startswith("str_")}
+
+
+def _configured(schema: Schema, place: Place) -> Schema:
+    """For a type that Pydantic reads as a `str` first, so within the config's lengths and the checks'."""
+    lengths = place.constraints({"type": schema["x-spelling"], **_text_options(place)}, *LENGTHS)
+    lengths += [("max_length", schema["maxLength"])] if "maxLength" in schema else []
+    return schema | counts(lengths, "minLength", "maxLength")
+
+
+def named(name: str, place: Place, *, reads_text: bool) -> Schema:
+    """One of `NAMED`."""
+    schema = NAMED[name]()
+    if name == "emailstr":
+        return _configured(schema, place)
+    if reads_text:
+        schema = _configured(schema, replace(place, checks=()))
+    if name == "bytesize" and not place.is_key:
+        size = integer({"type": "int", "ge": 0, "le": 2**53}, place)
+        return size if place.checks or place.distinct else {"anyOf": [size, schema]}
+    place.constraints({"type": name})
+    if name != "ipv4address":
+        place.require_repeatable("addresses")
+    return schema
+
+
 def binary(core: Core, place: Place) -> Schema:
-    lengths = counts(place.constraints(core, "min_length", "max_length"), "minLength", "maxLength")
+    lengths = counts(place.constraints(core, *LENGTHS), "minLength", "maxLength")
     low, high = lengths.get("minLength", 0), lengths.get("maxLength")
     match place.config.get("val_json_bytes"):
         case "hex":
@@ -79,7 +105,11 @@ def encoded(core: Core, place: Place, encoder: str, *, is_text: bool) -> Schema:
         or len(core.keys() - {"strict"}) > 1
     ):
         raise place.refusal(f"{encoder} cannot be enforced with these constraints")
-    return spelled("base64", _base64("-_" if "Url" in encoder else "+/", 0, None, ascii_only=is_text))
+    for option in ("str_to_lower", "str_to_upper") if is_text else ("val_json_bytes",):
+        if place.config.get(option) not in (None, False, "utf8"):
+            raise place.refusal(f"{option} changes the text before {encoder} reads it", "unset the option")
+    schema = spelled("base64", _base64("-_" if "Url" in encoder else "+/", 0, None, ascii_only=is_text))
+    return _configured(schema, place) if is_text else schema
 
 
 def uuid(core: Core, place: Place) -> Schema:

@@ -67,7 +67,10 @@ def datetime(core: Core, place: Place) -> Schema:
     guards = ""
     for name, bound in bounds:
         if bound.tzinfo and isinstance(required, int):
-            bound = bound.astimezone(dt.timezone(dt.timedelta(seconds=required)))
+            try:
+                bound = bound.astimezone(dt.timezone(dt.timedelta(seconds=required)))
+            except OverflowError:
+                raise place.refusal(f"{name}={bound} is outside the years 1 to 9999", "remove it") from None
         guards += stamp_bound(name, bound.replace(tzinfo=None).isoformat())
     zone, spelling = _zone(required)
     return spelled("YYYY-MM-DDTHH:MM:SS" + spelling, f"{guards}{_DATE}T{_TIME}{zone}")

@@ -74,6 +74,35 @@ class Aliased(BaseModel):
     third: int = Field(validation_alias=p.AliasPath("outer", "inner", 1))
 
 
+class Fallbacks(BaseModel, validate_by_name=True):
+    count: int = Field(0, validation_alias=p.AliasChoices("n", "label"))
+    label: str = ""
+    size: int = Field(0, alias="Size")
+    word: str = Field("", alias="size")
+
+
+class Preferences(BaseModel):
+    first: int = Field(validation_alias=p.AliasChoices(p.AliasPath("pair", 0), "first"))
+    second: bool = Field(validation_alias=p.AliasPath("pair", 1))
+    hidden: SkipJsonSchema[int] = Field(0, alias="")
+    shown: int | str = Field(alias="")
+
+
+class Nested(BaseModel, extra="forbid"):
+    count: int = Field(0, validation_alias=p.AliasPath("outer", "count"))
+
+
+class Bird(BaseModel):
+    kind: Literal["hen"] | Literal["owl"] = "hen"
+    legs: Literal[2] = 2
+
+
+class ShortTexts(BaseModel, str_max_length=8, strict=True):
+    size: p.ByteSize
+    address: ip.IPv4Address
+    data: p.Base64Str
+
+
 class Strict(BaseModel):
     model_config = ConfigDict(strict=True)
     day: dt.date
@@ -118,6 +147,11 @@ class Page(BaseModel, Generic[T]):
 class Pair(NamedTuple):
     left: int
     right: str = "r"
+
+
+class Gapped(NamedTuple):
+    left: int = 1
+    right: Annotated[int, Field(validate_default=True)] = None
 
 
 class Movie(TypedDict):
@@ -216,18 +250,26 @@ CASES = {
     "model": (Cat, ["{}", '{"kind": "cat", "lives": 1}'], ['{"name": "Tom"}']),
     "recursive": (Tree, ['{"value": true, "children": [{"value": false}]}'], ['{"children": []}']),
     "aliases": (Aliased, ['{"First Name": 1, "b": true, "outer": {"inner": [null, 2]}, "z": 0}'], ['{"first": 1}', '{"First Name": 1, "outer": {"inner": [null, 2]}, "c": 7}']),
+    "alias-fallbacks": (Fallbacks, ['{"n": 1, "label": "a", "Size": 2, "size": "b"}'], ['{"label": "a", "Size": 2}', '{"n": 1, "size": "b"}']),
+    "alias-preferences": (Preferences, ['{"pair": [1, true], "": 2}'], ['{"first": 1, "pair": [null, true], "": 2}', '{"pair": [1, true], "": "a"}']),
+    "alias-path-optional": (Nested, ["{}", '{"outer": {"count": 1}}'], ['{"outer": {}}']),
+    "config-lengths": (ShortTexts, ['{"size": "1KB", "address": "10.0.0.1", "data": "aGk="}'], ['{"size": 1, "address": "10.0.0.10", "data": ""}']),
     "strict": (Strict, [], []),
     "hidden": (Hidden, ['{"shown": true}'], ['{"shown": true, "secret": 1}']),
     "generic": (Page[Cat], ['{"items": [{}]}'], ['{"items": [1]}']),
     "root-model": (p.RootModel[list[Level]], ["[1]"], ['{"root": [1]}']),
     "tagged": (where(Cat | Dog, discriminator="kind"), ['{"kind": "puppy"}'], ["{}", '{"lives": 1}']),
     "tagged-alias": (where(Circle | Square, discriminator="shape_kind"), ['{"shapeKind": "square"}'], ["{}"]),
+    "tagged-by-union": (where(Bird | Dog, discriminator="kind"), ['{"kind": "owl"}'], ["{}"]),
     "untagged": (list[Cat | Dog | Cat], ['[{"kind": "dog"}]'], ["[{}]"]),
     "named-tuple": (Pair, ["[1]", '[1, "a"]'], ["[]"]),
+    "named-tuple-gap": (Gapped, ["[1, 2]"], ["[1]"]),
     "typed-dict": (Movie, ['{"title": "a"}'], ["{}", '{"title": "a", "b": 1}']),
     "typing-typed-dict": (list[Book], ['[{"sequels": [{"title": "a"}]}]'], ['[{"title": 1}]']),
     "dataclass": (Box, ['{"width": 1.5}'], ['{"width": 1, "area": 2}']),
     "after-validator": (where(CHECKED, gt=3, le=5), ["4"], ["3", "6"]),
+    "after-validator-decimal": (Annotated[Decimal, p.AfterValidator(abs), Field(ge=0.1)], ['"0.11"'], ['"0.1"', "0.1"]),
+    "after-validator-float": (Annotated[float, p.AfterValidator(float), Field(le=Decimal("0.1"))], ["0.09"], ["0.1"]),
     "after-validator-pattern": (Annotated[str, p.AfterValidator(str), Field(pattern="^a", max_length=2)], ['"ab"'], ['"b"', '"abc"']),
     "checked-constants": (Annotated[Level | None, p.AfterValidator(lambda v: v), Field(ge=2)], ["2"], ["1", "null"]),
     "union-bound": (where(int | float, gt=3), ["3.5"], ["3"]),

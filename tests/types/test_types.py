@@ -10,17 +10,20 @@ import re
 import weakref
 from collections.abc import Callable
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Literal
 
 import pydantic as p
 import pytest
+from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import core_schema
 
 import maskahead as ma
 from maskahead.grammars import types
 from maskahead.grammars.cache import Cache
 from maskahead.grammars.types.ordering import numeral_bounds, stamp_bound
 from tests.support import random_walk
-from tests.types.cases import CASES, Cat, Mixed, where
+from tests.types.cases import CASES, CHECKED, Cat, Circle, Colour, Mixed, where
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -38,8 +41,29 @@ def test_texts(name):
 @pytest.mark.parametrize("name", CASES)
 def test_every_finished_walk_loads(name, key_order, byte_vocabulary):
     grammar = ma.json_schema(CASES[name][0], key_order=key_order)
-    compiled = ma.compile(grammar, byte_vocabulary)
-    rng = random.Random(f"{name} {key_order}")
+    assert_walks_load(grammar, byte_vocabulary, random.Random(f"{name} {key_order}"))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_fields_whose_aliases_clash_load_or_are_refused(seed, byte_vocabulary):
+    rng = random.Random(seed)
+    keys = [*"abcdef", p.AliasPath("a", 0), p.AliasPath("a", 1), p.AliasPath("b", "a")]
+    fields = {}
+    for name in "abc":
+        alias = p.AliasChoices(*rng.sample(keys, rng.randint(1, 3)))
+        tp = rng.choice([int, Colour, int | Colour, list[int], SkipJsonSchema[int]])
+        fields[name] = (tp, p.Field(rng.choice([None, None, ...]), validation_alias=alias))
+    config = p.ConfigDict(validate_by_name=rng.random() < 0.3, extra=rng.choice(["forbid", "allow"]))
+    try:
+        grammar = ma.json_schema(p.create_model("Model", __config__=config, **fields))
+    except ma.GrammarError as error:
+        assert "unsatisfiable" in str(error)
+    else:
+        assert_walks_load(grammar, byte_vocabulary, rng)
+
+
+def assert_walks_load(grammar, vocabulary, rng):
+    compiled = ma.compile(grammar, vocabulary)
     for _ in range(12):
         matcher = compiled.matcher()
         tokens = random_walk(matcher, rng, rng.choice([10, 40, 150]))
@@ -56,6 +80,19 @@ class Opaque:
     pass
 
 
+class Shadowed(p.BaseModel):
+    shape_kind: Literal["other"] = p.Field(alias="shapeKind")
+    note: str = p.Field(alias="shape_kind")
+
+
+def configured(tp, **config):
+    return p.create_model("Configured", a=(tp, ...), __config__=p.ConfigDict(**config))
+
+
+def chained(*steps):
+    return Annotated[int, p.GetPydanticSchema(lambda *_: core_schema.chain_schema(list(steps)))]
+
+
 @pytest.mark.parametrize(
     ("tp", "cause"),
     [
@@ -68,6 +105,18 @@ class Opaque:
         (set[Mutable], "hashable"),
         (set[list[int]], "hashable"),
         (where(set[float], min_length=2), "told apart"),
+        (where(set[Path], min_length=2), "told apart"),
+        (where(set[Literal[1, True]], min_length=2), "told apart"),
+        (where(set[Literal[True] | int], min_length=2), "told apart"),
+        (set[p.RootModel[int]], "hashable"),
+        (where(Path, max_length=9), "max_length cannot"),
+        (where(dt.date, pattern="^2"), "a pattern"),
+        (where(CHECKED, multiple_of=0.3), "of the type int"),
+        (where(dt.datetime, le=dt.datetime.fromisoformat("9999-12-31T23:00:00-05:00")), "9999"),
+        (where(Circle | Shadowed, discriminator="shape_kind"), "taken for the tag"),
+        (configured(p.Base64Str, str_to_lower=True), "str_to_lower"),
+        (configured(p.Base64Bytes, val_json_bytes="hex"), "val_json_bytes"),
+        (chained(core_schema.str_schema(), core_schema.int_schema()), "second validation"),
         (dict[tuple[int, int], int], "key"),
         (Literal[Mixed.PAIR], "none of these"),
         (where(str, pattern=re.compile(r"(a)\1")), "backreferences"),
@@ -123,6 +172,11 @@ def test_a_default_that_fails_validation_is_no_default(tp, default, may_be_left_
         assert grammar.matches("{}") == may_be_left_out
         grammar.parse(grammar.sample())
     assert ma.json_schema(p.create_model("Model", a=(tp, default))).matches("{}")
+
+
+def test_an_empty_container_that_fails_validation_is_no_default():
+    field = p.Field(default_factory=list, min_length=1, validate_default=True)
+    assert not ma.json_schema(p.create_model("Model", a=(list[int], field))).matches("{}")
 
 
 def test_extra_keys():
