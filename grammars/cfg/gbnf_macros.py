@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -31,13 +32,18 @@ def tokens(
 ) -> Node:
     """One of the tokens with these ids or names, or one token that is none of them."""
 
+    met: set[str] = set()  # how results spell the ids, in each vocabulary so far
+
     def build(vocabulary: Vocabulary | None) -> ir.Expr:
         if vocabulary is not None:
             try:
-                return ir.Tokens(tuple([token_id(name, vocabulary) for name in names]), negated)
+                ids = tuple([token_id(name, vocabulary) for name in names])
             except GrammarError as error:
                 raise source.locate(offset, error) from None
+            met.update([vocabulary.decode([token]).decode(errors="replace") for token in ids])
+            return ir.Tokens(ids, negated)
         spelled = [name if isinstance(name, str) else f"<[{name}]>" for name in names]
+        spelled += sorted(met.difference(spelled, [""]))
         if negated:  # without a vocabulary, any text that holds none of the names may be one token
             return ir.Terminal(avoiding(spelled), min_chars=1)
         words = ir.Words(tuple([text.encode() for text in spelled]))
@@ -55,7 +61,7 @@ def expand(
         return tokens(builder, source, offset, values, negated=name == "ExcludeToken")
     if name == "Regex" and len(values) == 1 and _all(values, str) and not options:
         builder.budget.spend(len(values[0]) + 8)
-        return builder.regex(parse_python(values[0], limits=builder.budget.limits))
+        return builder.regex(parse_python(values[0], re.DOTALL, builder.budget.limits))
     if name == "Substring" and _all(values, str) and not options:
         return _substring(builder, values)
     if name.endswith("TagDispatch") and options.keys() <= {"loop_after_dispatch", "excludes"}:

@@ -38,6 +38,7 @@ class Definition:
     offset: int
     parameters: tuple[str, ...] = ()
     bodies: list[tuple[Tree, Module]] = field(default_factory=list)
+    override: Definition | None = None  # what rules get in place of this terminal
 
     @property
     def is_terminal(self) -> bool:
@@ -53,6 +54,13 @@ class Module:
 
     def error(self, token: Token, cause: str, fix: str | None = None) -> GrammarError:
         return self.source.error(token.start_pos, cause, fix)
+
+    def terminal(self, name: Token) -> Definition:
+        """What a rule of this module means by a terminal's name."""
+        definition = self.definitions[str(name)]
+        while definition.override:
+            definition = definition.override
+        return definition
 
 
 def read_module(source: Source, import_paths: Sequence[str], budget: Budget) -> Module:
@@ -214,14 +222,11 @@ class _Reader:
                 raise module.error(name, f"'{shorten(name)}' has other parameters", "repeat them exactly")
             old.bodies += new.bodies
         elif old.is_terminal:
-            module.definitions[new.name] = new  # an imported terminal keeps the parts that it was built from
+            # As in Lark, imported rules get the new terminal, and imported terminals keep the old.
+            module.definitions[new.name] = old.override = new
         else:
-            old.source, old.offset, old.parameters, old.bodies = (
-                new.source,
-                new.offset,
-                new.parameters,
-                new.bodies,
-            )
+            old.source, old.offset = new.source, new.offset
+            old.parameters, old.bodies = new.parameters, new.bodies
 
     def _import(
         self,

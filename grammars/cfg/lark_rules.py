@@ -135,10 +135,13 @@ class Lowering:
     def _token(self, tree: Tree, module: Module) -> Node:
         """A terminal where a rule uses it: a rule of its own, so that an error can name it."""
         label = "..".join(tree.children)
-        key = module.definitions[label] if tree.data == "terminal" else label
+        key = module.terminal(label) if tree.data == "terminal" else label
         if key not in self._tokens:
             source, offset = _place(tree, module)
-            piece = run(self._terminals.piece(tree, module))
+            if isinstance(key, Definition):
+                piece = run(self._terminals.named(key))
+            else:
+                piece = self._terminals.literal(tree, module)
             body = self._after_gap(self._use(label, piece, source, offset))
             is_named = isinstance(key, Definition) or body.wide
             self._tokens[key] = self._builder.ref(Rule(label, source, offset, body)) if is_named else body
@@ -191,6 +194,6 @@ class Lowering:
 def _place(tree: Tree, module: Module) -> tuple[Source, int]:
     """Where a terminal is defined."""
     if tree.data == "terminal":
-        definition = module.definitions[str(tree.children[0])]
+        definition = module.terminal(tree.children[0])
         return definition.source, definition.offset
     return module.source, getattr(first_token(tree), "start_pos", 0)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TypeAlias
 
 from .. import ir, rx
@@ -17,6 +18,14 @@ from ..regex import parse_terminal
 from .lark_reader import Definition, Module, Token, Tree, literal_pattern
 from .nodes import MAX_WEIGHT, Builder, Node
 from .source import Source, Steps, shorten
+
+# Comments may hold any syntax, and a flag for the whole pattern cannot be cut off: those are `unclear`.
+_SYNTAX = re.compile(
+    r"""\\. | \[\^?\]?(?:\\.|[^]\\])*\]
+    | (?P<unclear>\(\?(?:\#|[a-z]*x|[a-z]+\))) | (?P<open>\() | (?P<close>\)) | (?P<bar>\|)""",
+    re.VERBOSE | re.DOTALL,
+)
+_GROUP = re.compile(r"\((?:\?[a-z-]*:|(?!\?))")
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +171,13 @@ class Terminals:
     def _regex(self, pattern: str) -> rx.Regex:
         if pattern not in self._regexes:
             self._builder.budget.spend(1 + len(pattern) // 4)
-            self._regexes[pattern] = parse_terminal(pattern, re.UNICODE, self._builder.budget.limits)
+            regex = parse_terminal(pattern, re.UNICODE, self._builder.budget.limits)
+            if isinstance(regex, rx.Shortest) and len(arms := _alternatives(pattern)) > 1:
+                self._builder.budget.spend(sum(map(len, arms)) // 4)
+                regex = rx.union(
+                    *[parse_terminal(arm, re.UNICODE, self._builder.budget.limits) for arm in arms]
+                )
+            self._regexes[pattern] = regex
         return self._regexes[pattern]
 
     def _choice(self, pieces: list[Piece], source: Source, offset: int) -> Piece:
@@ -178,6 +193,28 @@ class Terminals:
         for piece in pieces:
             if isinstance(piece, Pattern):
                 self._builder.budget.spend((len(piece.arms) * 8 + sum(map(len, piece.arms))) // 64)
+
+
+def _alternatives(pattern: str) -> list[str]:
+    """The arms of a well-formed pattern's outermost `|`, each inside the groups that hold all of it."""
+    marks = [found for found in _SYNTAX.finditer(pattern) if found.lastgroup]
+    if any(mark.lastgroup == "unclear" for mark in marks):
+        return [pattern]
+    closers: dict[int, int] = {}
+    opened: list[int] = []
+    bars: list[tuple[int, int]] = []  # the offset of each, and its depth
+    for mark in marks:
+        if mark.lastgroup == "bar":
+            bars.append((mark.start(), len(opened)))
+        elif mark.lastgroup == "open":
+            opened.append(mark.start())
+        else:
+            closers[opened.pop()] = mark.end()
+    start, end, depth = 0, len(pattern), 0
+    while (group := _GROUP.match(pattern, start)) and closers[start] == end:
+        start, end, depth = group.end(), end - 1, depth + 1
+    cuts = [start - 1, *[offset for offset, level in bars if level == depth], end]
+    return [pattern[:start] + pattern[left + 1 : right] + pattern[end:] for left, right in pairwise(cuts)]
 
 
 def _all_patterns(pieces: Sequence[Piece]) -> bool:

@@ -84,6 +84,17 @@ def test_ignored_text_agrees_with_lark(seed):
         assert grammar.matches(text) == parses(text), (source, text)
 
 
+@pytest.mark.parametrize(
+    "ignored",
+    [";b?", ";[^ ]* ?", ";(;a|[^ ])*", " *(;a*| b+)", ";([^ ]+)?", ";(a+ ?)*", ";a{2,}", " .*? |;b+"],
+)
+def test_an_ignored_pattern_takes_all_that_it_can(ignored):
+    source = f'start: "a" "b"\n%ignore /{ignored}/'
+    parses, grammar = earley(source), lark(source)
+    for text in texts("ab ;", 4):
+        assert grammar.matches(text) == parses(text), text
+
+
 def wide_expression(rng, depth):
     """A text that is both GBNF and, without its spaces, a regex; and its meaning over a, b and comma."""
     if depth == 0 or rng.random() < 0.2:

@@ -25,6 +25,7 @@ GBNF = [
     ('root ::= "#" # a "comment\n# b ::= "c"', ["#"], [""]),
     ('root ::= a "c"\na[capture="it"] ::= "a" (= "b")', ["ac"], ["abc"]),
     ('root ::= "ok" | never\nnever ::= "(" never', ["ok"], ["("]),
+    ('root ::= Regex("a.")', ["ab", "a\n"], ["a"]),
     ('root ::= Token ("a")\nToken ::= "t"', ["ta"], ["a"]),
     ('root ::= <think> !</think>* </think> "!"', ["<think>a<b</think>!"], ["<think>a!"]),
 ]
@@ -55,6 +56,9 @@ LARK = [
         ["/**/*/"],
     ),
     ('start: /<.*?>/ "!"', ["<a>!"], ["<a>>!"]),
+    (r"start: /<.*?>|[(|]+|a\|+/", ["<a>", "(|(", "a||"], ["<a>>"]),
+    (r"start: /(<.*?>|a+)/is", ["<\n>", "aA"], ["<>>"]),
+    (r"start: /(<.*?>|a+)!/", ["<>!", "aa!"], ["<>", "a"]),
     (r'start: /a(?!b)/ "b"', ["ab"], ["a"]),
     ('start: "a" "b"\n%ignore /#[^\\n]*/\n%ignore "\\n"', ["a#b\nb#c"], ["a#b", "#ab"]),
     ('start: "a"\nunused: /(x)\\1/ _INDENT\n%declare _INDENT', ["a"], ["xx"]),
@@ -148,6 +152,12 @@ def test_imports_read_only_the_folders_given(tmp_path, monkeypatch):
         lark("%import loop.a\nstart: a", import_paths=[tmp_path])
 
 
+def test_an_overridden_terminal_reaches_imported_rules_and_not_imported_terminals(tmp_path):
+    (tmp_path / "lib.lark").write_text('pair: A B\nA: "a"\nB: A "b"')
+    grammar = lark('%import lib (pair, A)\n%override A: "x"\nstart: pair', import_paths=[tmp_path])
+    assert [text for text in ("aab", "xab", "xxb") if grammar.matches(text)] == ["xab"]
+
+
 def leaves(grammar):
     def children(node):
         return getattr(node, "parts", getattr(node, "arms", [node.body] if hasattr(node, "body") else []))
@@ -185,14 +195,15 @@ def test_gbnf_loads_neither_lark_nor_interegular():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_an_answer_is_read_after_tokens_given_by_id():
+@pytest.mark.parametrize("end", ["</think>", "§end"])
+def test_an_answer_is_read_after_tokens_given_by_id(end):
     grammar = ma.gbnf("root ::= <[256]> !<[257]>* <[257]>") + ma.json_schema(int)
-    names = {"<think>": 256, "</think>": 257}
+    names = {"<think>": 256, end: 257}
     vocabulary = ma.Vocabulary(
         [bytes([byte]) for byte in range(256)], stop_tokens=[258], special_tokens=names
     )
     tokens = [256, *b"1 or 2", 257, *b"12"]
     assert ma.compile(grammar, vocabulary).matcher().accept_all(tokens)
-    assert grammar.parse(vocabulary.decode(tokens).decode()) == ("<think>1 or 2</think>", 12)
+    assert grammar.parse(vocabulary.decode(tokens).decode()) == (f"<think>1 or 2{end}", 12)
     assert grammar.matches("<[256]>a<[257]>1")
     assert not grammar.matches("<think>a1")
