@@ -102,6 +102,8 @@ class _Translation:
 
 
 def _from_schema(grammar: JsonGrammar) -> Any:
+    if grammar._registry:
+        raise GrammarError("XGrammar cannot follow a $ref into a registry", fix="use backend='native'")
     options = grammar.options
     flexible = options.whitespace == "flexible"
     return xgrammar.Grammar.from_json_schema(
@@ -110,7 +112,7 @@ def _from_schema(grammar: JsonGrammar) -> Any:
         separators=(",", ":") if options.whitespace == "compact" else None,
         max_whitespace_cnt=_MAX_WHITESPACE if flexible else None,
         strict_mode=options.extra_keys is False,
-        **({"any_order": True} if options.key_order == "any" else {}),
+        any_order=options.key_order == "any",
     )
 
 

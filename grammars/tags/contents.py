@@ -61,7 +61,9 @@ class SchemaPart(Grammar):
         return self._reader(self.schema if self._type is None else self._type)
 
     def parse(self, text: str) -> Any:
-        return self._as_json.parse(text if self._style is None else to_json(text, self._style, self._as_json))
+        if self._style is not None:
+            text = to_json(text, self._style, self._as_json, is_type=self._type is not None)
+        return self._as_json.parse(text)
 
     def _parse_partial(self, text: str) -> Any:
         return self._as_json._parse_partial(text) if self._style is None else None

@@ -35,7 +35,7 @@ def turn_format(
 
 
 def _ask_xgrammar(
-    model: str, names: Sequence[str], choice: Any, parallel: bool, reasoning: str
+    model: str, names: Sequence[str], choice: Any, parallel: bool, reasoning: Any
 ) -> dict[str, Any]:
     from xgrammar import get_model_structural_tag
 
@@ -43,11 +43,8 @@ def _ask_xgrammar(
         {"type": "function", "function": {"name": name, "parameters": slot(index)}}
         for index, name in enumerate(names)
     ]
-    # Releases before the three reasoning modes and the parallel switch are asked only what they know.
-    mode: Any = {"enabled": True, "disabled": False}.get(reasoning, reasoning)
-    options: dict[str, Any] = {} if parallel else {"parallel_tool_calls": False}
     try:
-        tag = get_model_structural_tag(model, tools, choice, reasoning=mode, **options)
+        tag = get_model_structural_tag(model, tools, choice, reasoning, parallel_tool_calls=parallel)
     except (ValueError, TypeError) as error:
         fix = "name one of XGrammar's model families, or upgrade xgrammar"
         raise GrammarError(f"XGrammar has no such format for {model!r:.60}: {error}", fix=fix) from None

@@ -106,7 +106,7 @@ class Lowering:
         pattern = spec.get("pattern", str)
         self._spend(8 + len(pattern) // 2, spec)
         with _placed(f"{spec.pointer}/pattern"):
-            return regex(pattern, limits=self._limits)
+            return regex(pattern, re.DOTALL, limits=self._limits)  # XGrammar's dot takes a line break
 
     def _grammar(self, spec: Spec, inside: _Inside) -> Grammar:
         from ..cfg import gbnf, lark

@@ -10,10 +10,12 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TypeAlias
 
 from ..explain import byte_matcher
 from ..grammar import Grammar
+from ..matcher import Matcher
 from .styles import GEMMA, MINIMAX_M3, MINIMAX_SPACE, Style
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -35,12 +37,12 @@ class _Element:
         return self.kinds is None or not self.kinds.isdisjoint(kinds)
 
 
-def to_json(text: str, style: Style, schema: Grammar) -> str:
-    """`text` is in the style's language, and `schema` is the same schema as JSON."""
+def to_json(text: str, style: Style, schema: Grammar, *, is_type: bool) -> str:
+    """`text` is in the style's language, and `schema` is the same schema or type as JSON."""
     if style is GEMMA:
         return _gemma(text)
     root = _minimax_elements(text) if style is MINIMAX_M3 else _elements(text, style)
-    return _write(root, style, schema)
+    return _write(root, style, schema, is_type)
 
 
 def _gemma(text: str) -> str:
@@ -144,7 +146,13 @@ def _readings(element: _Element, style: Style) -> Iterator[list[str | _Element]]
         yield ["{", *members[1:], "}"]
 
 
-def _write(root: _Element, style: Style, schema: Grammar) -> str:
+def _is_decimal(element: _Element, matcher: Matcher) -> bool:
+    """Whether a string here can only be a numeral. As a JSON number, Pydantic would round it to a float."""
+    is_numeral = "." in element.text and _SCALAR.fullmatch(element.text.strip(_BLANKS))
+    return bool(is_numeral) and element.may_be("string") and matcher.validate(b'"x') < 2
+
+
+def _write(root: _Element, style: Style, schema: Grammar, is_type: bool) -> str:
     matcher = byte_matcher(schema)
     written = bytearray()
     # Each open choice: the readings not yet tried, what follows the element, and the length before it.
@@ -164,7 +172,10 @@ def _write(root: _Element, style: Style, schema: Grammar) -> str:
         while work is not None:
             piece, work = work
             if isinstance(piece, _Element):
-                choices.append((_readings(piece, style), work, len(written)))
+                readings = _readings(piece, style)
+                if is_type and _is_decimal(piece, matcher):
+                    readings = chain([[_string(piece.text.strip(_BLANKS))]], readings)
+                choices.append((readings, work, len(written)))
                 break
             if not matcher.accept_all(piece.encode()):
                 break

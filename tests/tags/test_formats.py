@@ -219,3 +219,13 @@ def test_an_unknown_token_is_named(byte_vocabulary):
 def test_a_misspelt_field_warns():
     with pytest.warns(ma.SchemaWarning, match="'exclude' means nothing"):
         ma.structural_tag({"type": "any_text", "exclude": ["a"]})
+
+
+def test_a_dot_takes_a_line_break():
+    assert ma.structural_tag({"type": "regex", "pattern": "a.*"}).matches("a\nb")
+
+
+def test_xgrammar_is_not_given_a_schema_without_its_registry(byte_vocabulary):
+    grammar = ma.json_schema({"$ref": "urn:count"}, registry={"urn:count": {"type": "integer"}})
+    with pytest.raises(ma.GrammarError, match="registry"):
+        ma.compile(grammar, byte_vocabulary, backend="xgrammar")

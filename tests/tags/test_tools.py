@@ -4,6 +4,7 @@ import datetime
 import enum
 import functools
 import pickle
+from decimal import Decimal
 from typing import Annotated, NamedTuple
 
 import pytest
@@ -125,6 +126,17 @@ def test_kinds_of_tool(tool, name, arguments, value):
     assert grammar.parse(call(name, arguments)).calls == [ma.ToolCall(name, value)]
     assert not grammar.matches(call(name, '{"city": "a", "unknown": 1}'))
     assert not grammar.matches(call(name, "3"))
+
+
+@pytest.mark.parametrize("amount", ["1.00000000000000000001", "12.50", "7"])
+def test_a_bare_decimal_keeps_its_digits(amount):
+    def pay(amount: Decimal, rate: float | str, share: float): ...
+
+    values = {"amount": amount, "rate": "0.50", "share": "0.25"}
+    body = "".join(f"<parameter={name}>\n{value}\n</parameter>\n" for name, value in values.items())
+    text = f"<tool_call>\n<function=pay>\n{body}</function>\n</tool_call>"
+    (read,) = ma.tools([pay], model="qwen_3_5").parse(text).calls
+    assert repr(read.arguments) == repr({"amount": Decimal(amount), "rate": 0.5, "share": 0.25})
 
 
 def test_open_parameters_stay_open():
