@@ -32,6 +32,8 @@ class Encoder:
         while pending:
             piece = pending.pop()
             tokens = [self._added[piece]] if piece in self._added else self._cut(piece) if piece else []
+            if piece and not tokens:
+                return out
             special = next((token for token in tokens if token in self._names), None)
             if special is None:
                 out += tokens
@@ -59,7 +61,10 @@ class TokenizersCut:
         self._tokenizer.model = backend.model  # shared, not copied
 
     def __call__(self, text: str) -> Sequence[int]:
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        try:
+            ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        except Exception:  # a plain one, for an unknown character in a model with no token for those
+            return []
         return ids
 
 

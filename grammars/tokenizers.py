@@ -51,7 +51,7 @@ def read_vocabulary(
         hint = "load it first, with AutoTokenizer.from_pretrained" if isinstance(tokenizer, str) else None
         raise TypeError(
             f"cannot read a vocabulary from a {type(tokenizer).__name__}: "
-            + (hint or "pass a transformers, tokenizers, tiktoken, SentencePiece or Tekken tokenizer")
+            + (hint or "pass a tokenizer that is built on tokenizers, tiktoken, SentencePiece or Tekken")
             + ", or give each token's bytes to Vocabulary([...])"
         )
     stops = _declared_stops(layers) if stop_tokens is None else token_ids(stop_tokens, "stop_tokens")
@@ -79,10 +79,15 @@ def _assemble(
         extra = set(added.values())
         if all(tokens[token] is None or token in extra for token in range(size, len(tokens))):
             tokens = tokens[:size]
-            special = {name: token for name, token in special.items() if token < size}
-    special |= {name: token for name, token in added.items() if token in stops}
-    added = {name: token for name, token in added.items() if token < len(tokens) and token not in stops}
-    encode = None if reading.cut is None else Encoder(reading.cut, added, special)
+    special |= {name: token for name, token in added.items() if token in stops or token >= len(tokens)}
+    # A normalizer may put a space before an added token's name, and a decoder may respell it altogether.
+    whole = {
+        text.decode(): token
+        for name, token in added.items()
+        if name not in special and (text := tokens[token]) and text in (name.encode(), f" {name}".encode())
+    }
+    encode = None if reading.cut is None else Encoder(reading.cut, whole, special)
+    special = {name: token for name, token in special.items() if token < len(tokens)}
     return Vocabulary(
         tokens, size=size, stop_tokens=stops, special_tokens=special, encode=encode, limits=limits
     )
@@ -170,14 +175,16 @@ def _speller(backend: Any) -> Callable[[str], bytes]:
         step for step in describe(backend.pre_tokenizer) if step["type"] in ("ByteLevel", "Metaspace")
     ]
     kinds = {step["type"] for step in steps}
-    if "ByteLevel" in kinds:
-        return _byte_level
-    unknown = kinds - {"Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
-    if unknown or not steps or any("Regex" in step.get("pattern", ()) for step in steps):
+    unknown = kinds - {"ByteLevel", "Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
+    marks_words = getattr(backend.model, "end_of_word_suffix", None)
+    has_regex = "ByteLevel" not in kinds and any("Regex" in step.get("pattern", ()) for step in steps)
+    if unknown or marks_words or has_regex or not steps:
         raise ValueError(
             f"this tokenizer's text is not its tokens' bytes joined (its decoder is {backend.decoder}): "
             "use a byte-level BPE or SentencePiece tokenizer, or give each token's bytes to Vocabulary([...])"
         )
+    if "ByteLevel" in kinds:
+        return _byte_level
     swaps = [(step["replacement"], " ") for step in steps if step["type"] == "Metaspace"]
     swaps += [(step["pattern"]["String"], step["content"]) for step in steps if step["type"] == "Replace"]
     byte_fallback = "ByteFallback" in kinds or getattr(backend.model, "byte_fallback", False)
@@ -205,7 +212,7 @@ def _read_tokenizers(layers: list[Any], added: _Added) -> _Reading:
         cut = None
     reading = _Reading(tokens, cut)
     for token, content, special in added:
-        reading.add(token, content, None if special else spell(content))
+        reading.add(token, content, None if special else spell(backend.id_to_token(token)))
     if (unknown := getattr(backend.model, "unk_token", None) or "") in pieces:
         reading.add(pieces[unknown], unknown, None)
     return reading

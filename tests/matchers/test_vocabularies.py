@@ -121,6 +121,38 @@ def test_added_tokens_stop_tokens_and_wide_logits():
         ma.Vocabulary.from_tokenizer(tokenizer, size=32_000)
 
 
+@pytest.mark.parametrize(
+    ("kind", "content", "normalized"),
+    [("byte_fallback", "<tool>", True), ("byte_fallback", "<tool>", False), ("gpt2", "café", True)],
+)
+def test_an_added_token_is_what_the_tokenizer_decodes(kind, content, normalized):
+    from tokenizers import AddedToken
+
+    tokenizer = LOADERS[kind]()
+    tokenizer.add_tokens([AddedToken(content, normalized=normalized)])
+    vocabulary = ma.Vocabulary.from_tokenizer(tokenizer)
+    tokens = [*vocabulary._encode("a"), vocabulary.size - 1]
+    assert vocabulary.decode(tokens).decode(errors="replace") == tokenizer.decode(tokens)
+    forced = ma.compile(ma.literal(f"a {content} b"), vocabulary).matcher().forced_tokens()
+    assert vocabulary.decode(forced) == f"a {content} b".encode()
+    assert (tokens[-1] in forced) == content.isascii()
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("a<x>", 6), ("ba", None)], ids=["a token without a logit", "no unknown token"]
+)
+def test_the_encoder_survives_what_the_tokenizer_cannot_cut(text, size):
+    from tokenizers import Tokenizer, decoders, models
+
+    pieces = ["</s>", "a", "ba", "<", "x", ">", "<x>"]
+    tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces]))
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.add_special_tokens(["</s>", "<x>"])
+    vocabulary = ma.Vocabulary.from_tokenizer(tokenizer, size=size)
+    assert text.encode().startswith(vocabulary.decode(vocabulary._encode(text)))
+    assert vocabulary._encode("b") == []
+
+
 @pytest.mark.parametrize("kind", ["gpt2", "sentencepiece", "byte_fallback"])
 def test_a_vocabulary_dies_with_its_tokenizer(kind):
     tokenizer = LOADERS[kind]()
@@ -139,6 +171,12 @@ def word_pieces():
     return tokenizer
 
 
+def word_suffixes():
+    from transformers import CLIPTokenizer
+
+    return CLIPTokenizer(vocab={"<|startoftext|>": 0, "<|endoftext|>": 1, "a": 2, "a</w>": 3}, merges=[])
+
+
 @pytest.mark.parametrize(
     ("make", "error", "words"),
     [
@@ -154,6 +192,7 @@ def word_pieces():
         (lambda: ma.Vocabulary([b"a"], encode="utf-8"), TypeError, "function"),
         (lambda: ma.Vocabulary.from_tokenizer("gpt2"), TypeError, "from_pretrained"),
         (lambda: ma.Vocabulary.from_tokenizer(word_pieces()), ValueError, "not its tokens' bytes joined"),
+        (lambda: ma.Vocabulary.from_tokenizer(word_suffixes()), ValueError, "not its tokens' bytes joined"),
     ],
 )
 def test_bad_arguments(make, error, words):
