@@ -18,8 +18,10 @@ Mask: TypeAlias = NDArray[np.int32]
 logger = logging.getLogger("maskahead")
 
 
-def vocabulary_of(tokenizer: Any) -> Vocabulary:
-    return tokenizer if isinstance(tokenizer, Vocabulary) else Vocabulary.from_tokenizer(tokenizer)
+def vocabulary_of(tokenizer: Any, stop_tokens: Iterable[int] | None = None) -> Vocabulary:
+    if isinstance(tokenizer, Vocabulary):
+        return tokenizer
+    return Vocabulary.from_tokenizer(tokenizer, stop_tokens=stop_tokens)
 
 
 def message_of(error: Exception) -> str:

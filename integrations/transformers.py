@@ -13,7 +13,8 @@ from typing import Any
 import torch
 import transformers
 
-from ..grammars import CompiledGrammar, compile
+from ..grammars import CompiledGrammar, Vocabulary, compile
+from ..grammars.compiler import as_grammar
 from ..overlap.apply import apply_mask
 from .common import shared_pool, vocabulary_of
 from .following import Follower, Generation, Ids
@@ -33,13 +34,15 @@ class LogitsProcessor(transformers.LogitsProcessor):
     supports_continuous_batching = False
 
     def __init__(self, constraint: Any, tokenizer: Any, *, stop_tokens: Iterable[int] | None = None) -> None:
-        self.vocabulary = vocabulary_of(tokenizer)
-        self._grammars: list[CompiledGrammar | None]
-        if isinstance(constraint, list | tuple) and constraint:
-            self._grammars = [None if each is None else compile(each, self.vocabulary) for each in constraint]
-        else:
-            self._grammars = [compile(constraint, self.vocabulary)]
+        self._tokenizer = tokenizer
         self._stop_tokens = None if stop_tokens is None else tuple(stop_tokens)
+        self.vocabulary = vocabulary_of(tokenizer, self._stop_tokens)
+        if isinstance(constraint, list | tuple) and constraint:
+            self._constraints = [None if each is None else as_grammar(each) for each in constraint]
+        else:
+            self._constraints = [as_grammar(constraint)]
+        self._grammars = self._compile(self.vocabulary)
+        self._mask_vocabulary = self.vocabulary
         self._generation: Generation | None = None
         self._config: Any = None
         self._width = 0
@@ -70,6 +73,9 @@ class LogitsProcessor(transformers.LogitsProcessor):
             generation.follow(ids)
         return self._masked(scores, generation)
 
+    def _compile(self, vocabulary: Vocabulary) -> list[CompiledGrammar | None]:
+        return [None if each is None else compile(each, vocabulary) for each in self._constraints]
+
     def _begin(self, prompts: Ids, config: Any, width: int) -> Generation:
         # Beams and several samples of a prompt are neighbouring rows.
         if config is None:
@@ -86,17 +92,23 @@ class LogitsProcessor(transformers.LogitsProcessor):
         stop_tokens = self._stop_tokens
         if stop_tokens is None and config is not None and config.eos_token_id is not None:
             ends = torch.as_tensor(config.eos_token_id).flatten().tolist()
-            stop_tokens = tuple(token for token in ends if 0 <= token < self.vocabulary.size) or None
+            stop_tokens = tuple(token for token in ends if 0 <= token < width) or None
+        vocabulary, grammars = self.vocabulary, self._grammars
+        # A stop token that the tokenizer lacks needs a wider mask. One that has a text must lose it.
+        if any(token >= vocabulary.size or vocabulary.token_bytes(token) for token in stop_tokens or ()):
+            vocabulary = vocabulary_of(self._tokenizer, stop_tokens)
+            grammars = self._compile(vocabulary)
         followers = [
             None if grammar is None else Follower(grammar, stop_tokens)
-            for grammar in self._grammars
+            for grammar in grammars
             for _ in range(copies)
         ]
+        self._mask_vocabulary = vocabulary
         self._generation, self._config, self._width = Generation(prompts, followers), config, width
         return self._generation
 
     def _masked(self, scores: Any, generation: Generation) -> Any:
-        mask = self.vocabulary.new_mask(len(scores))
+        mask = self._mask_vocabulary.new_mask(len(scores))
         generation.fill_masks(mask)
         rows = [row for row, follower in enumerate(generation.followers) if follower is not None]
         masked = scores.clone(memory_format=torch.contiguous_format)  # callers keep and reuse their tensor

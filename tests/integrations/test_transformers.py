@@ -151,11 +151,28 @@ def test_after_a_forbidden_token_only_the_end_is_allowed(tokenizer):
     assert masked[0].isfinite().nonzero().flatten().tolist() == [tokenizer.eos_token_id]
 
 
-def test_the_calls_own_stop_token_ends_the_text(model, tokenizer):
+@pytest.mark.parametrize("stop", [0, 500, 49_200], ids=["special", "text", "past the tokenizer"])
+def test_the_calls_own_stop_token_ends_the_text(model, tokenizer, stop):
     inputs = tokenizer("Yes?", return_tensors="pt")
     processor = LogitsProcessor(ma.regex("7"), tokenizer)
-    ids = model.generate(**inputs, logits_processor=[processor], eos_token_id=0, max_new_tokens=9)
-    assert ids[0, inputs.input_ids.shape[1] :].tolist() == [tokenizer.convert_tokens_to_ids("7"), 0]
+    for end in (stop, tokenizer.eos_token_id):
+        ids = model.generate(**inputs, logits_processor=[processor], eos_token_id=end, max_new_tokens=9)
+        assert ids[0, inputs.input_ids.shape[1] :].tolist() == [tokenizer.convert_tokens_to_ids("7"), end]
+
+
+def test_a_stop_token_spells_no_text(model, tokenizer):
+    processor = LogitsProcessor(ma.regex("17|2"), tokenizer)
+    stop = tokenizer.convert_tokens_to_ids("7")
+    texts = generate(model, tokenizer, PROMPTS, processor, eos_token_id=stop, suppress_tokens=[stop - 5])
+    assert texts == ["27"] * 3
+
+
+def test_a_tokenizer_without_an_end_takes_stop_tokens(model):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL, padding_side="left")
+    tokenizer.eos_token = None
+    processor = LogitsProcessor(ma.regex(PHONE), tokenizer, stop_tokens=[2])
+    assert processor.vocabulary.stop_tokens == (2,)
+    assert_phone(*generate(model, tokenizer, PROMPTS[:1], processor))
 
 
 def test_pipeline(model, tokenizer):
