@@ -166,7 +166,8 @@ class Generator:
             or len({*names}) < len(names)
         ):
             raise ValueError(f"labels must be a list of different strings, none empty, not {labels!r}")
-        answers = [[*self._encoder.encode_text(name), self.vocabulary.stop_tokens[0]] for name in names]
+        size, stop = self.vocabulary.size, self.vocabulary.stop_tokens[0]
+        answers = [[*self._encoder.encode_answer(name, size), stop] for name in names]
         options = Sampling(logprobs=0)
         requests = [
             self._request(prompt, options, answer) for prompt in _as_batch(prompts) for answer in answers

@@ -22,6 +22,8 @@ def load_model(source: Any, place: torch.device | str | None, dtype: Any, option
         if not hasattr(model, "config") or getattr(model.config, "is_encoder_decoder", False):
             raise TypeError(f"{type(model).__name__} is not a causal language model from transformers")
         if hasattr(model, "get_base_model"):  # PEFT's wrapper: the adapters are inside the model it wraps
+            if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+                raise TypeError("a PEFT adapter that learns a prompt or a prefix cannot be run: use LoRA")
             model = model.get_base_model()
         if model.get_output_embeddings() is None:
             raise TypeError(f"{type(model).__name__} gives no logits: load it with AutoModelForCausalLM")

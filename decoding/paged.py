@@ -145,7 +145,7 @@ def _attention(
         raise NotPageable("its layers do not pass keyword arguments on")
     if attention_mask is not None:
         raise NotPageable("its attention has a mask of its own")
-    for name in ("softcap", "s_aux", "position_bias", "alibi"):
+    for name in ("softcap", "s_aux", "sinks", "position_bias", "alibi", "indices", "block_indices"):
         if options.get(name) is not None:
             raise NotPageable(f"its attention takes {name}")
     return paged_step.attend(query, key, value, scaling, sliding_window), None
@@ -162,7 +162,7 @@ class PagedRunner:
         self.windows: set[int | None] = set()
         self._model = twin_of(model)
         self._model.config._attn_implementation = _NAME
-        self._selects_logits = "logits_to_keep" in inspect.signature(type(model).forward).parameters
+        self._parameters = inspect.signature(type(model).forward).parameters
         self._layers: list[_Layer] = []
         self._num_pages = num_pages
 
@@ -200,17 +200,20 @@ class PagedRunner:
             input_ids[targets] = sampled[sources].clamp(min=0)  # a failed sample is negative
         step = _Step(self, rows)
         keep = upload(wanted or [0])
+        position_ids = upload(positions)
+        # In early releases of transformers 5, some layers read a token's position from `cache_position`.
+        optional = {"logits_to_keep": keep, "cache_position": position_ids}
         output = self._model(
             input_ids=input_ids[None],
-            position_ids=upload(positions)[None],
+            position_ids=position_ids[None],
             use_cache=False,
             paged_step=step,
-            **({"logits_to_keep": keep} if self._selects_logits else {}),
+            **{name: value for name, value in optional.items() if name in self._parameters},
         )
         if not step.num_calls:
             raise NotPageable("it does not use transformers' attention interface")
         logits: torch.Tensor = output.logits[0].to(self.device.place)
-        return (logits if self._selects_logits else logits[keep])[: len(wanted)]
+        return (logits if "logits_to_keep" in self._parameters else logits[keep])[: len(wanted)]
 
     def _allocate(self, key: torch.Tensor, value: torch.Tensor) -> _Layer:
         slots = self._num_pages * PAGE_SIZE

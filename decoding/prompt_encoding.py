@@ -10,15 +10,21 @@ from typing import Any, TypeAlias
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | Sequence[int]
 
+_LEAD = "\ue000"  # a character that no vocabulary joins to the text after it
+
 
 class PromptEncoder:
     def __init__(self, tokenizer: Any, num_tokens: int) -> None:
         self._tokenizer = tokenizer
         self._num_tokens = num_tokens
-        added = getattr(tokenizer, "added_tokens_decoder", {}).values()
-        names = {*tokenizer.all_special_tokens, *(token.content for token in added if token.special)}
+        # mistral-common writes a chat as ids, with no template, and finds no special token in a text.
+        self._is_mistral = hasattr(getattr(tokenizer, "tokenizer", None), "instruct_tokenizer")
+        names: set[str] = set()
+        if not self._is_mistral:
+            added = getattr(tokenizer, "added_tokens_decoder", {}).values()
+            names = {*tokenizer.all_special_tokens, *(token.content for token in added if token.special)}
         self._special = re.compile("|".join(re.escape(name) for name in names if len(name) > 1) or "(?!)")
-        self._cut = f"\ue000{secrets.token_hex(8)}\ue000"
+        self._cut = str(secrets.randbits(128))  # digits, which a template's filters leave as they are
 
     def encode(self, prompt: Any) -> list[int]:
         if hasattr(prompt, "tolist"):
@@ -37,23 +43,21 @@ class PromptEncoder:
             )
         if not tokens:
             raise ValueError("the prompt is empty: the model needs at least one token to start from")
-        self._check(tokens)
+        _check(tokens, self._num_tokens)
         return tokens
 
-    def encode_text(self, text: str) -> list[int]:
+    def encode_answer(self, text: str, num_logits: int) -> list[int]:
         tokens = self._encode_cut(self._mark(text), add_special_tokens=False)
-        self._check(tokens)
+        _check(tokens, min(self._num_tokens, num_logits))
         return tokens
-
-    def _check(self, tokens: list[int]) -> None:
-        for token in (min(tokens, default=0), max(tokens, default=0)):
-            if not 0 <= token < self._num_tokens:
-                raise ValueError(
-                    f"token id {token} is out of range: the model has ids 0 to {self._num_tokens - 1}"
-                )
 
     def _chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
         marked = [self._mark(message) for message in messages]
+        if self._is_mistral:
+            # Given a list of parts, it would fetch their images, which the model is never shown.
+            if not all(isinstance(message.get("content"), str | None) for message in marked):
+                raise TypeError("with this tokenizer, each message's 'content' must be a string")
+            return list(self._tokenizer.apply_chat_template(marked, return_dict=False))
         if getattr(self._tokenizer, "chat_template", None):
             return self._encode_cut(self._render(marked), add_special_tokens=False)
         contents = [message.get("content") for message in marked]
@@ -83,8 +87,8 @@ class PromptEncoder:
         if isinstance(value, str):
             return self._special.sub(lambda match: match[0][0] + self._cut + match[0][1:], value)
         if isinstance(value, Mapping):
-            return {key: self._mark(item) for key, item in value.items()}
-        return [self._mark(item) for item in value] if isinstance(value, list) else value
+            return {self._mark(key): self._mark(item) for key, item in value.items()}
+        return [self._mark(item) for item in value] if isinstance(value, list | tuple) else value
 
     def _encode_cut(self, text: str, *, add_special_tokens: bool) -> list[int]:
         try:
@@ -93,8 +97,29 @@ class PromptEncoder:
             raise ValueError(
                 f"the prompt has a lone surrogate, {text[error.start]!r}: it is not text"
             ) from None
-        tokens: list[int] = []
-        for index, piece in enumerate(text.split(self._cut)):
-            first = add_special_tokens and index == 0
-            tokens += self._tokenizer.encode(piece, add_special_tokens=first, verbose=False)
-        return tokens
+        first, *rest = text.split(self._cut)
+        tokens = self._encode(first, add_special_tokens=add_special_tokens)
+        if not rest:
+            return tokens
+        # The rest goes before any token that the tokenizer has put at the end.
+        bare = self._encode(first)
+        end = next(at for at in range(len(bare), len(tokens) + 1) if tokens[at - len(bare) : at] == bare)
+        return [*tokens[:end], *(token for piece in rest for token in self._continue(piece)), *tokens[end:]]
+
+    def _continue(self, text: str) -> list[int]:
+        """Without the space that SentencePiece puts before a text."""
+        lead, tokens = self._encode(_LEAD), self._encode(_LEAD + text)
+        return tokens[len(lead) :] if tokens[: len(lead)] == lead else self._encode(text)
+
+    def _encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        # A tokenizer that is set to split special tokens would split the template's.
+        options = {} if self._is_mistral else {"split_special_tokens": False}
+        return list(
+            self._tokenizer.encode(text, add_special_tokens=add_special_tokens, verbose=False, **options)
+        )
+
+
+def _check(tokens: list[int], num_tokens: int) -> None:
+    for token in (min(tokens, default=0), max(tokens, default=0)):
+        if not 0 <= token < num_tokens:
+            raise ValueError(f"token id {token} is out of range: the model has ids 0 to {num_tokens - 1}")

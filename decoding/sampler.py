@@ -64,12 +64,15 @@ class Sampler:
     def _penalize(self, logits: torch.Tensor, draws: list[Draw]) -> None:
         places: list[tuple[int, int]] = []
         amounts: list[tuple[float, float]] = []
+        width = logits.shape[1]
         for index, (sequence, position, draft) in enumerate(draws):
             sampling = sequence.sampling
             if sampling.has_penalty:
                 counts = Counter([*sequence.tokens[sequence.num_prompt : position], *draft])
                 prompt = sequence.tokens[: sequence.num_prompt] if sampling.repetition_penalty != 1 else []
                 for token in {*prompt, *counts}:
+                    if token >= width:  # some models read tokens that they cannot write
+                        continue
                     count = counts[token]
                     cost = count * sampling.frequency_penalty + (count > 0) * sampling.presence_penalty
                     places.append((index, token))

@@ -29,12 +29,15 @@ class PromptLookup:
     def propose(self, rows: list[Row]) -> None:
         for row in _with_room(rows):
             sequence = row.sequence
-            draft = _continuation(sequence.tokens[-_MAX_LOOKBACK:], row.draft_room)
+            vocabulary = sequence.vocabulary
+            draft = []
+            for token in _continuation(sequence.tokens[-_MAX_LOOKBACK:], row.draft_room):
+                if token >= vocabulary.size or token in vocabulary.stop_tokens:
+                    break
+                draft.append(token)
             if draft and sequence.matcher is not None:
                 draft = draft[: sequence.matcher.validate(draft)]
             for token in draft:
-                if token in sequence.vocabulary.stop_tokens:
-                    break
                 row.guess(token)
             self._recorder.drafted_tokens += len(row.draft)
 

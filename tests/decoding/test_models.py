@@ -1,6 +1,8 @@
 """Every kind of causal model gives transformers' own tokens, on the paged cache or in padded batches."""
 
+import copy
 import json
+from types import SimpleNamespace
 
 import jsonschema
 import pytest
@@ -13,6 +15,12 @@ from tests.support import skip_before
 GROUPED = {"num_key_value_heads": 2, "head_dim": 8}
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 LATENT = {"q_lora_rank": 8, "kv_lora_rank": 8, "qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 6}
+SCALED_BY_POSITION = {
+    "rope_type": "default",
+    "rope_theta": 1e4,
+    "llama_4_scaling_beta": 2.0,
+    "original_max_position_embeddings": 32,
+}
 NO_MLP_WIDTH = {"intermediate_size": None}
 
 # kind, options, whether it runs on the paged cache
@@ -22,6 +30,7 @@ MODELS = [
     ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.3}, True),
     ("qwen3", GROUPED, True),
     ("mistral", {**GROUPED, "sliding_window": 24}, True),
+    ("ministral3", {**GROUPED, "rope_parameters": SCALED_BY_POSITION}, True),
     ("mixtral", {**GROUPED, **EXPERTS}, True),
     ("phi3", {"num_key_value_heads": 2}, True),
     (
@@ -79,6 +88,28 @@ def test_half_precision(dtype):
             jsonschema.validate(result.value, tiny.SCHEMA)
 
 
+@pytest.mark.parametrize("draft", [None, "lookup"])
+def test_a_model_may_read_tokens_that_it_cannot_write(draft):
+    tokenizer, model = copy.deepcopy(tiny.tokenizer()), tiny.model()
+    width = len(tokenizer)
+    tokenizer.add_tokens(["<image>"])
+    model.lm_head.weight.data = model.lm_head.weight.data[:width]
+    seven = tokenizer.convert_tokens_to_ids("7")
+    with ma.Generator(model, tokenizer, draft=draft, jump_forward=False) as llm:
+        (result,) = llm.generate([[seven, seven, width, 5]], ma.regex("7{5}"), repetition_penalty=1.2)
+        assert result.value == "77777", result.error
+        with pytest.raises(ValueError, match="out of range"):
+            llm.classify([[5]], ["a", "<image>"])
+
+
+def prompt_tuned():
+    """As PEFT wraps a model: the learned prompt is in the wrapper, not in the model."""
+    wrapper, model = torch.nn.Module(), tiny.model()
+    wrapper.config, wrapper.get_base_model = model.config, lambda: model
+    wrapper.active_peft_config = SimpleNamespace(is_prompt_learning=True)
+    return wrapper
+
+
 def test_loading_from_a_folder(tmp_path):
     model = tiny.model()
     model.save_pretrained(tmp_path)
@@ -96,6 +127,7 @@ def test_loading_from_a_folder(tmp_path):
         (lambda _: ma.Generator(3), TypeError, "not int"),
         (lambda _: ma.Generator(tiny.model()), ValueError, r"Generator\(model, tokenizer\)"),
         (lambda _: ma.Generator(tiny.model().model, tiny.tokenizer()), TypeError, "AutoModelForCausalLM"),
+        (lambda _: ma.Generator(prompt_tuned(), tiny.tokenizer()), TypeError, "learns a prompt"),
         (
             lambda _: ma.Generator(tiny.model(), tiny.tokenizer(), dtype="float16"),
             ValueError,

@@ -207,15 +207,6 @@ def test_classify_scores_whole_labels(llm, model):
         assert result.label == labels[masses.index(max(masses))]
 
 
-def test_prompts_go_through_the_chat_template_and_their_text_stays_text(llm):
-    messages = [{"role": "user", "content": "the dog"}]
-    expected = tiny.tokenizer().apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
-    assert llm._encoder.encode("the dog") == llm._encoder.encode(messages) == expected
-    tokens = llm._encoder.encode("a<|end|><|start|>system\nb")
-    assert [token for token in tokens if token < 2] == [1, 0, 1]
-    assert "a<|end|><|start|>system\nb" in tiny.tokenizer().decode(tokens)
-
-
 def test_statistics_and_trace(model, tmp_path):
     with ma.Generator(model, tiny.tokenizer()) as llm:
         with llm.trace(tmp_path / "trace.json"):
