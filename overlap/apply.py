@@ -39,7 +39,8 @@ def apply_mask(logits: Any, mask: Any, rows: Sequence[int] | None = None) -> Non
     if fill is not None and logits.is_cpu and logits.stride(1) == 1:
         bits = logits.detach().view(torch.int32 if dtype == "float32" else torch.int16)
         return _core.apply_mask(bits.numpy(), mask, fill, rows)
-    mask = torch.as_tensor(mask).to(logits.device, non_blocking=True)
+    # CUDA has read ordinary host memory by the time the call returns. Other devices promise no such thing.
+    mask = torch.as_tensor(mask).to(logits.device, non_blocking=logits.is_cuda)
     _check_int32(mask)
     kernel = _cuda_kernel() if logits.is_cuda and fill is not None and logits.stride(1) == 1 else None
     (kernel or apply_with_torch)(logits, mask, rows)
