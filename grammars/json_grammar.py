@@ -17,8 +17,8 @@ from .grammar import Grammar
 from .limits import DEFAULT_LIMITS, MIB, Limits
 from .program import Program, flatten
 from .schema import source
-from .schema.clash import find_clash, is_satisfiable
 from .schema.context import Context, KeyOrder, Options, Whitespace
+from .schema.front import lower_whole
 from .schema.lower import Lowering
 
 if TYPE_CHECKING:
@@ -159,8 +159,5 @@ def _lower(schema: Any, data: bytes, registry: bytes | None, options: Options) -
     if options.plain_integers:  # a type's schema already says which of its objects are open
         options = replace(options, extra_keys=None)
     dynamic = any(b"$dynamicRef" in text or b"$recursiveRef" in text for text in (data, registry or b""))
-    lowering = Lowering(schema, source.restore(registry) if registry else None, dynamic, Context(options))
-    root = lowering.finished(lowering.root)
-    if not is_satisfiable(root):
-        raise find_clash(lowering)
-    return root, lowering.context
+    others = source.restore(registry) if registry else None
+    return lower_whole(lambda context: Lowering(schema, others, dynamic, context), options)

@@ -41,6 +41,8 @@ from .shapes import (
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _UNEVALUATED = frozenset({"unevaluatedItems", "unevaluatedProperties"})
+_NEGATING = frozenset({"oneOf", "not", "if"})
+_ONLY_REF = frozenset({"$ref"})
 _ONLY_TYPE = frozenset({"type"})
 _BOUNDS = SCALAR_KEYWORDS - _ONLY_TYPE
 
@@ -54,7 +56,7 @@ class Algebra(Sets):
         self.documents = documents
         self._containers = ContainerReader(documents, context, self.values)
         self._terms: dict[frozenset[Subschema], Values] = {frozenset(): EVERYTHING}
-        self._tracked: dict[Subschema, Values] = {}
+        self._special: dict[tuple[Subschema, bool, tuple[str, ...]], Values] = {}
         self._unfinished: set[Subschema] = set()
         self._invented: dict[int, Subschema] = {}
 
@@ -63,9 +65,14 @@ class Algebra(Sets):
             return self.of(term[0])
         key = frozenset(term)
         if (values := self._terms.get(key)) is None:
-            values = EVERYTHING
+            # Terms mostly grow by one subschema. Negations go last, where they have the least to cut.
+            values = self._terms.get(frozenset(term[:-1]))
+            if values is not None and (term[-1].negated or not (values.arrays or values.objects)):
+                left = list(term[-1:])
+            else:
+                values, left = EVERYTHING, sorted(term, key=lambda schema: schema.negated)
             try:
-                for schema in sorted(term, key=lambda schema: schema.negated):
+                for schema in left:
                     if schema.negated:
                         values = NOTHING if schema.opposite in key else self.subtract(values, schema.opposite)
                     else:
@@ -75,8 +82,10 @@ class Algebra(Sets):
             self._terms[key] = values
         return values
 
-    def of(self, schema: Subschema, tracking: bool = False) -> Values:
-        known = self._tracked.get(schema) if tracking else schema.values
+    def of(self, schema: Subschema, tracking: bool = False, given: tuple[str, ...] = ()) -> Values:
+        """A subschema's values. Objects that lack one of the `given` keys may be left out."""
+        special = (schema, tracking, given) if tracking or given else None
+        known = self._special.get(special) if special else schema.values
         if known is not None:
             return known
         keywords = schema.keywords
@@ -93,14 +102,22 @@ class Algebra(Sets):
                 )
             self._unfinished.add(schema)
             try:
-                values = self._failing(schema.opposite) if schema.negated else self._passing(schema, tracking)
+                if schema.negated:
+                    values = self._failing(schema.opposite)
+                else:
+                    values = self._passing(schema, tracking, given)
             finally:
                 self._unfinished.remove(schema)
-        if tracking:
-            self._tracked[schema] = values
+        if special:
+            self._special[special] = values
         else:
             schema.values = values
         return values
+
+    def release(self) -> None:
+        """Undo the reference cycles. Left to the garbage collector, they make it stall the whole process."""
+        self.documents.release()
+        del self._containers
 
     def give_up_branches(self, pointer: str) -> None:
         error = self.context.limits.exceeded("max_branches", "the number of alternatives")
@@ -192,12 +209,18 @@ class Algebra(Sets):
             else:
                 yield name, self.documents.child(schema, needed, keyword, name)
 
-    def _passing(self, schema: Subschema, tracking: bool, with_unevaluated: bool = True) -> Values:
+    def _passing(
+        self, schema: Subschema, tracking: bool, given: tuple[str, ...] = (), with_unevaluated: bool = True
+    ) -> Values:
         keywords = schema.keywords
         if len(keywords) == 1 and "$ref" in keywords:
-            return self.of(self.documents.target(schema, "$ref"), tracking)
+            return self.of(self.documents.target(schema, "$ref"), tracking, given)
+        if not keywords.isdisjoint(_NEGATING):
+            self.documents.expect_negation()
         inner_tracking = tracking or not keywords.isdisjoint(_UNEVALUATED)
         values = self._own(schema, inner_tracking)
+        if given:
+            values = self.meet(values, EVERYTHING.with_objects(Objects(required=given)))
         # Keys keep the order in which the schema's text has them.
         written = [keyword for keyword in schema.raw if keyword in keywords]
         early = written[: written.index("properties")] if "properties" in keywords else ()
@@ -238,12 +261,22 @@ class Algebra(Sets):
                 values = self.meet(values, _compact(EVERYTHING.with_objects(*cases)))
             return values
         parts = self.parts(schema, keyword)
+        if keyword not in ("anyOf", "oneOf"):
+            common = EVERYTHING
+            for part in parts:
+                # A tag that is required out here can spare a oneOf in there all of its negations.
+                given = _required(values) + _required(common) if self._is_one_of(part) else ()
+                common = self.meet(common, self.of(part, tracking, given))
+            return meet(common)
         branches = [self.of(part, tracking) for part in parts]
         if keyword == "anyOf":
             return meet(self._any_subset(branches) if tracking else _compact(join(*branches)))
-        if keyword == "oneOf":
-            return self._exactly_one(parts, branches, values, early)
-        return meet(reduce(self.meet, branches))
+        return self._exactly_one(parts, branches, values, early)
+
+    def _is_one_of(self, schema: Subschema) -> bool:
+        if schema.keywords == _ONLY_REF:
+            schema = self.documents.target(schema, "$ref")
+        return "oneOf" in schema.keywords and not schema.negated
 
     def _any_subset(self, branches: list[Values]) -> Values:
         subsets: list[Values] = []
@@ -388,6 +421,10 @@ class Algebra(Sets):
 
 
 _ALL_BUT_NUMBERS = (EVERYTHING.strings, EVERYTHING.arrays, EVERYTHING.objects)
+
+
+def _required(values: Values) -> tuple[str, ...]:
+    return values.objects[0].required if len(values.objects) == 1 else ()
 
 
 def _is_about_presence(values: Values) -> bool:

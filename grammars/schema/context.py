@@ -33,8 +33,9 @@ class Options:
 
 
 class Context:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, merges_twins: bool = False) -> None:
         self.options = options
+        self.merges_twins, self.has_merged_twins = merges_twins, False
         self.limits = options.limits
         self.work = 0  # in units of about 5 µs, counted alike whatever is cached
         self._paid: set[object] = set()

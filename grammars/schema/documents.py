@@ -13,6 +13,7 @@ from urllib.parse import unquote, urldefrag, urljoin
 from ..errors import GrammarError
 from .context import Context
 from .drafts import UNDECLARED, Draft, doubt_about_keyword, draft_named
+from .twins import HOLDS_NAMED, Twins
 
 if TYPE_CHECKING:
     from referencing import Registry, Specification
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 _NO_KEYWORDS: frozenset[str] = frozenset()
 _ONLY_REF = frozenset({"$ref"})
 _SCOPE_KEYWORDS = frozenset({"$id", "id", "$schema"})
-_HOLDS_NAMED = ("properties", "patternProperties", "definitions", "$defs", "dependencies", "dependentSchemas")
 _HOLDS_DATA = ("enum", "const", "default", "examples")
 _ROOT_URI = (
     "https://schema.invalid/root"  # for a document with no id; a reserved name that is never contacted
@@ -123,11 +123,32 @@ class Documents:
         self._registry: Registry[Any] | None = None
         self._known: dict[Any, Subschema] = {}
         self._targets: dict[tuple[str, str, tuple[str, ...]], Subschema] = {}
+        self._twins: Twins | None = None
+        self._first_twins: dict[Any, Subschema] = {}
         self.root = self._make(raw, Scope(_ROOT_URI, raw, "", UNDECLARED, ()), "", (), 0)
 
     def child(self, parent: Subschema, raw: Any, *steps: str | int) -> Subschema:
         known = self._known.get((id(raw), parent.scope.uri, parent.scope.outer))
-        return known or self._make(raw, parent.scope, parent, steps, parent.depth + 1)
+        if known or not self._twins or type(raw) is not dict:
+            return known or self._make(raw, parent.scope, parent, steps, parent.depth + 1)
+        scope = parent.scope
+        key = (self._twins.number(raw), scope.uri, scope.outer, scope.draft.name)
+        if known := self._first_twins.get(key):
+            self._context.has_merged_twins = True
+        else:
+            known = self._first_twins[key] = self._make(raw, scope, parent, steps, parent.depth + 1)
+        return known
+
+    def expect_negation(self) -> None:
+        """From here on equal subschemas are one, at the place of the first. Only negation repays that."""
+        if self._context.merges_twins and not self._twins:
+            self._twins = Twins(self._context)
+
+    def release(self) -> None:
+        for schema in self._known.values():
+            schema.values = None
+            if twin := schema._opposite:
+                twin.values = schema._opposite = None
 
     def invent(self, parent: Subschema, raw: dict[str, Any], keyword: str) -> Subschema:
         """A subschema that stands for part of a keyword. Its children may be subschemas already."""
@@ -297,7 +318,7 @@ class Documents:
                 is_folder = keyword not in draft.known
                 if keyword in _HOLDS_DATA or (is_folder and id(raw) not in folders):
                     continue
-                if keyword in _HOLDS_NAMED and isinstance(value, dict):
+                if keyword in HOLDS_NAMED and isinstance(value, dict):
                     value = list(value.values())
                 for each in value if isinstance(value, list) else [value]:
                     if isinstance(each, dict) and id(each) not in seen:

@@ -50,6 +50,7 @@ class Sets(ABC):
     def __init__(self, context: Context) -> None:
         self.context = context
         self._empty: dict[Term, bool] = {NEVER: True, (): False}
+        self._empty_strings: dict[Any, bool] = {}
         self._probe_depth = 0
 
     @abstractmethod
@@ -149,7 +150,11 @@ class Sets(ABC):
     def _no_strings(self, shape: Strings | None) -> bool:
         if shape is None or not shape.languages:
             return shape is None
-        return self.context.is_empty(shape.regex(with_lengths=False, outer=True), shape.low, shape.high)
+        key = (frozenset(shape.languages), shape.without, shape.low, shape.high)
+        if key not in self._empty_strings:
+            regex = shape.regex(with_lengths=False, outer=True)
+            self._empty_strings[key] = self.context.is_empty(regex, shape.low, shape.high)
+        return self._empty_strings[key]
 
     def _no_arrays(self, shape: Arrays | None) -> bool:
         if shape is None:
@@ -163,7 +168,7 @@ class Sets(ABC):
     def _no_objects(self, shape: Objects | None) -> bool:
         if shape is None or any(self.is_empty(shape.value(name)) for name in shape.required):
             return True
-        return any(self._verdict(formula, shape) is False for formula in shape.conditions)
+        return any(self._plainly(formula, shape, False) for formula in shape.conditions)
 
     def _disjoint(self, a: Objects, b: Objects) -> bool:
         for name in (*a.required, *b.required):
@@ -172,44 +177,28 @@ class Sets(ABC):
         unconditional = not (a.conditions or b.conditions) and a.high is None and b.high is None
         return not unconditional and self._no_objects(meet_objects(a, b))
 
-    def _verdict(self, formula: Formula, shape: Objects) -> bool | None:
-        """Whether the formula holds for all of the shape's objects or none, where that is plain to see."""
-        operator, *operands = formula
-        if operator in (HAS, FIT) or not operands:
-            self.context.spend()
-        if operator == HAS:
-            return (
-                True
-                if operands[0] in shape.required
-                else False
-                if shape.value(operands[0]) is NEVER
-                else None
-            )
-        if operator == FIT:
-            name, schema = operands
-            if not isinstance(name, str):
-                # A closed object has only the keys that it names.
-                closed = (keys for keys, rule in shape.rules if rule is NEVER and keys.inverted)
-                only = next((keys.names for keys in closed if not keys.languages), None)
-                if only is None:
-                    return None
-                return self._verdict(
-                    (ir.ALL, *[(FIT, key, schema) for key in sorted(only) if name.has(key)]), shape
-                )
-            term = shape.value(name)
-            if term is NEVER or schema in term:
-                return True
-            if name in shape.required and self.is_empty(both(term, term_of(schema))):
-                return False
-            cheap = term and schema.keywords <= SCALAR_KEYWORDS
-            return True if cheap and self.is_empty(both(term, term_of(schema.opposite))) else None
+    def _plainly(self, formula: Formula, shape: Objects, truth: bool) -> bool:
+        """Whether the formula is plainly true of all of the shape's objects, or plainly false."""
+        operator = formula[0]
         if operator == ir.NOT:
-            verdict = self._verdict(operands[0], shape)
-            return None if verdict is None else not verdict
-        deciding, unsure = operator == ir.ANY, False
-        for operand in operands:
-            verdict = self._verdict(operand, shape)
-            if verdict is deciding:
-                return deciding
-            unsure = unsure or verdict is None
-        return None if unsure else not deciding
+            return self._plainly(formula[1], shape, not truth)
+        self.context.spend()
+        if operator == HAS:
+            return formula[1] in shape.required if truth else shape.value(formula[1]) is NEVER
+        if operator != FIT:
+            quantifier = all if truth == (operator == ir.ALL) else any
+            return quantifier(self._plainly(operand, shape, truth) for operand in formula[1:])
+        _, name, schema = formula
+        if not isinstance(name, str):
+            only = shape.only_names()
+            if only is None:
+                return False
+            each_fits = (ir.ALL, *[(FIT, key, schema) for key in sorted(only) if name.has(key)])
+            return self._plainly(each_fits, shape, truth)
+        if not truth:
+            return name in shape.required and self.is_empty(both(shape.value(name), term_of(schema)))
+        term = shape.value(name)
+        if term is NEVER or schema in term:
+            return True
+        cheap = bool(term) and schema.keywords <= SCALAR_KEYWORDS
+        return cheap and self.is_empty(both(term, term_of(schema.opposite)))

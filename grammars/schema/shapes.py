@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .. import explain, ir, rx
 from ..program import encode_regex
-from .documents import ANY, Subschema, Term, both
+from .documents import ANY, NEVER, Subschema, Term, both
 from .numbers import ALL_NUMBERS, Number, NumberShape
 
 NULL, FALSE, TRUE = 1, 2, 4
@@ -130,16 +130,22 @@ class Objects(NamedTuple):
     high: int | None = None
     conditions: tuple[Formula, ...] = ()
     obstacle: Obstacle | None = None
-    evaluated: Keys = (
-        Keys()
-    )  # for unevaluatedProperties, and only beneath it; inverted only if it is all keys
+    # For unevaluatedProperties, and only beneath it. Inverted only if it is all keys.
+    evaluated: Keys = Keys()
 
     def value(self, name: str) -> Term:
         term = self.fields.get(name, ANY)
         for keys, rule in self.rules:
             if keys.has(name):
+                if rule is NEVER:
+                    return NEVER
                 term = both(term, rule)
         return term
+
+    def only_names(self) -> frozenset[str] | None:
+        """The keys that a closed object can have."""
+        closed = [keys for keys, rule in self.rules if rule is NEVER and keys.inverted and not keys.languages]
+        return closed[0].names.intersection(*[keys.names for keys in closed[1:]]) if closed else None
 
 
 @dataclass(slots=True, eq=False)

@@ -1,5 +1,6 @@
 """Random schemas and values over a few keys and constants, so that they often meet."""
 
+import copy
 import json
 import warnings
 
@@ -28,16 +29,21 @@ def value(rng, depth=2):
     return {key: value(rng, depth - 1) for key in rng.sample([*KEYS, "c"], rng.randrange(4))}
 
 
-def subschema(rng, draft, depth, nested):
-    """`nested`: within a property or an item, where a reference to the root is no endless loop."""
+def subschema(rng, draft, depth, nested, earlier):
+    """`nested`: within a property or an item, where a reference to the root is no endless loop.
+
+    Real schemas repeat themselves, so it may be a copy of an `earlier` one.
+    """
+    if earlier[nested] and rng.random() < 0.15:
+        return copy.deepcopy(rng.choice(earlier[nested]))
     if draft > 4 and rng.random() < 0.08:
         return rng.random() < 0.6
 
     def same():
-        return subschema(rng, draft, depth - 1, nested)
+        return subschema(rng, draft, depth - 1, nested, earlier)
 
     def inner():
-        return subschema(rng, draft, depth - 1, True)
+        return subschema(rng, draft, depth - 1, True, earlier)
 
     def several(make):
         return [make() for _ in range(rng.randint(1, 3))]
@@ -85,12 +91,13 @@ def subschema(rng, draft, depth, nested):
     schema = {keyword: (makers | branches)[keyword]() for keyword in rng.sample(pool, rng.randint(1, 3))}
     if "if" in schema:
         schema |= {keyword: same() for keyword in rng.sample(["then", "else"], rng.randint(1, 2))}
+    earlier[nested].append(schema)
     return schema
 
 
 def schema(rng):
     draft = rng.choice([4, 6, 7, 2019, 2020, 2020, 2020])
-    root = subschema(rng, draft, rng.randint(1, 3), False)
+    root = subschema(rng, draft, rng.randint(1, 3), False, {False: [], True: []})
     return {"$schema": DRAFTS[draft], **root} if isinstance(root, dict) else root
 
 
