@@ -26,6 +26,11 @@ struct Handle {
   T* operator->() const { return self.get(); }
 };
 
+struct Cursor : Handle<Matcher> {
+  explicit Cursor(std::shared_ptr<Matcher> matcher) : Handle{std::move(matcher)}, tokens(self->tokens()) {}
+  const TokenTable& tokens;  // at hand, so that checking a batch touches no matcher
+};
+
 std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 std::string text_of(nb::handle object) { return nb::str(object).c_str(); }
 
@@ -132,6 +137,7 @@ void without_gil(Work work) {
 
 struct PinnedJob {
   std::unique_ptr<Matrix> mask;
+  nb::tuple cursors;
   std::shared_ptr<Job> job;
   ~PinnedJob() {
     if (job) job->wait();
@@ -185,7 +191,7 @@ PinnedJob* submit(Pool& pool, const nb::list& matchers, nb::handle mask, nb::han
   auto pinned = std::make_unique<PinnedJob>();
   const Matrix& matrix = *(pinned->mask = std::make_unique<Matrix>(mask, "mask", true));
   matrix.require_int32();
-  const nb::tuple held(matchers);
+  const nb::tuple& held = pinned->cursors = nb::tuple(matchers);
   const auto column = [&](nb::handle values, const char* name) {
     const nb::tuple copy = values.is_none() ? nb::tuple() : nb::tuple(values);
     if (values.is_none() || copy.size() == held.size()) return copy;
@@ -193,6 +199,7 @@ PinnedJob* submit(Pool& pool, const nb::list& matchers, nb::handle mask, nb::han
   };
   const nb::tuple token_ids = column(tokens, "tokens"), row_ids = column(rows, "rows");
   std::vector<Job::Row> work(held.size());
+  const nb::handle cursor_type = nb::type<Cursor>();
   std::vector<bool> taken(matrix.num_rows());
   for (std::size_t i = 0; i < work.size(); ++i) {
     const Py_ssize_t row = row_ids.size() ? integer(row_ids[i]) : static_cast<Py_ssize_t>(i);
@@ -200,10 +207,12 @@ PinnedJob* submit(Pool& pool, const nb::list& matchers, nb::handle mask, nb::han
     if (taken[row]) throw std::invalid_argument("row " + std::to_string(row) + " is given to two matchers");
     taken[row] = true;
     if (held[i].is_none()) continue;
-    if (!nb::isinstance<Handle<Matcher>>(held[i])) throw nb::type_error("the native pool takes native matchers only");
-    work[i].matcher = nb::cast<Handle<Matcher>&>(held[i]).self;
-    matrix.require_width(work[i].matcher->tokens());
-    if (token_ids.size() && integer(token_ids[i]) >= 0) work[i].token = token_id(token_ids[i], work[i].matcher->tokens());
+    const nb::handle item = held[i];
+    if (!item.type().is(cursor_type) || !nb::inst_ready(item)) throw nb::type_error("the native pool takes native matchers only");
+    const Cursor& cursor = *nb::inst_ptr<Cursor>(item);
+    work[i].matcher = cursor.self.get();
+    matrix.require_width(cursor.tokens);
+    if (token_ids.size() && integer(token_ids[i]) >= 0) work[i].token = token_id(token_ids[i], cursor.tokens);
   }
   pool.submit(pinned->job = std::make_shared<Job>(std::move(work), matrix.num_columns()));
   return pinned.release();
@@ -227,7 +236,7 @@ void apply_rows(nb::handle logits_array, nb::handle mask_array, u32 fill, const 
   }
 }
 
-nb::list completion(const Handle<Matcher>& matcher) {
+nb::list completion(const Cursor& matcher) {
   nb::list pieces;
   std::string run;
   const auto flush = [&] {
@@ -247,24 +256,24 @@ nb::list completion(const Handle<Matcher>& matcher) {
 }
 
 void bind_matcher(nb::module_& module) {
-  using Self = const Handle<Matcher>&;
-  nb::class_<Handle<Matcher>>(module, "Cursor")
+  using Self = const Cursor&;
+  nb::class_<Cursor>(module, "Cursor")
       .def(
           "fill_mask",
           [](Self self, nb::handle mask, nb::handle row) {
             const Matrix matrix(mask, "mask", true);
             matrix.require_int32();
-            matrix.require_width(self->tokens());
+            matrix.require_width(self.tokens);
             self->fill_mask(matrix.row<u32>(integer(row)));
           },
           "mask"_a.none(), "row"_a = 0)
-      .def("accept", [](Self self, nb::handle token) { return self->accept(token_id(token, self->tokens())); }, "token"_a.none())
+      .def("accept", [](Self self, nb::handle token) { return self->accept(token_id(token, self.tokens)); }, "token"_a.none())
       .def("rollback",
            [](Self self, nb::handle count) {
              if (integer(count) < 0) throw std::invalid_argument("cannot roll back a negative number of tokens");
              self->rollback(integer(count));
            })
-      .def("fork", [](Self self) { return Handle<Matcher>{self->fork()}; })
+      .def("fork", [](Self self) { return Cursor{self->fork()}; })
       .def("is_complete", [](Self self) { return self->is_complete(); })
       .def("is_stopped", [](Self self) { return self->is_stopped(); })
       .def("num_tokens", [](Self self) { return self->num_tokens(); })
@@ -294,9 +303,9 @@ void bind_pool(nb::module_& module) {
   nb::class_<Pool>(module, "Pool")
       .def(nb::init<u32>())
       .def("submit", submit, "matchers"_a, "mask"_a.none(), "tokens"_a.none(), "rows"_a.none())
-      .def("prefetch", [](Pool& self, const Handle<Matcher>& matcher) {
+      .def("prefetch", [](Pool& self, const Cursor& matcher) {
         if (self.num_threads() == 0 || matcher->prepare_mask(false)) return;
-        self.submit(std::make_shared<Job>(std::vector<Job::Row>{{matcher.self, kUnbounded, nullptr}}, 0));
+        self.submit(std::make_shared<Job>(matcher.self));
       });
 }
 
@@ -324,7 +333,7 @@ NB_MODULE(_core, module) {
       .def("matcher", [](const Handle<CompiledGrammar>& self, const nb::tuple& stop_tokens) {
         std::vector<u32> stops;
         for (const nb::handle token : stop_tokens) stops.push_back(token_id(token, self->engine().tokens()));
-        return Handle<Matcher>{compiling(self->engine(), [&] { return std::make_shared<Matcher>(self.self, std::move(stops)); })};
+        return Cursor{compiling(self->engine(), [&] { return std::make_shared<Matcher>(self.self, std::move(stops)); })};
       });
 
   bind_matcher(module);

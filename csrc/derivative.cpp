@@ -52,23 +52,21 @@ bool may_match_nothing(const Regex* regex) { return regex->nullable || (regex->l
 
 }  // namespace
 
-Moves Regexes::moves(const Regex* regex) {
-  if (!regex->moves.empty()) return regex->moves;
+void Regexes::derive_with_parts(const Regex* regex) {
   std::vector<const Regex*> stack{regex, any_char_};
   while (!stack.empty()) {
     const Regex* top = stack.back();
     const std::size_t height = stack.size();
-    if (top->moves.empty()) {
+    if (!top->derived.load(std::memory_order_acquire)) {
       const bool first_only = top->kind == Kind::Concat && !may_match_nothing(top->parts[0]);
       for (const Regex* part : first_only ? top->parts.first(1) : top->parts) {
-        if (part->moves.empty()) stack.push_back(part);
+        if (!part->derived.load(std::memory_order_acquire)) stack.push_back(part);
       }
       if (stack.size() > height) continue;
       derive(top);
     }
     stack.pop_back();
   }
-  return regex->moves;
 }
 
 MoveList Regexes::conditions(const Regex* regex) {
@@ -182,13 +180,16 @@ void Regexes::derive(const Regex* regex) {
     moves = zip(moves, any_char_->moves, [&](auto* to, auto* scalar) { return scalar == nothing_ ? nothing_ : to; });
   }
   spend(moves.size() + left.size());
+  const std::lock_guard lock(mutex_);
+  if (regex->derived.load(std::memory_order_relaxed)) return;
   regex->conditions = arena_.copy(left);
   regex->moves = arena_.copy(moves);
+  regex->derived.store(true, std::memory_order_release);
 }
 
 u32 Regexes::witness(const Regex* start, bool afresh) {
   const auto settled = [&](const Regex* r) { return r->lengths.any_sure() || r == nothing_ || (r->searched && !afresh); };
-  const auto length = [](const Regex* r) { return r->lengths.any_sure() ? r->lengths.sure_min : r->witness; };
+  const auto length = [](const Regex* r) { return r->lengths.any_sure() ? r->lengths.sure_min : r->witness.load(); };
   if (settled(start)) return length(start);
 
   struct Visit {
@@ -210,19 +211,19 @@ u32 Regexes::witness(const Regex* start, bool afresh) {
         const u32 depth = visits[index].depth + 1;
         queue.emplace(depth + u64{2} * move.to->lengths.min, static_cast<u32>(visits.size()));
         visits.push_back({move.to, index, depth});
-        ++num_visits_;
+        ++question_.num_visits;
       }
     }
     if (best != kUnbounded) {
       for (u32 i = index; i != kUnbounded; i = visits[i].parent) {
-        visits[i].regex->searched = true;
-        visits[i].regex->witness = best = plus(best, 1);
+        visits[i].regex->witness.store(best = plus(best, 1), std::memory_order_relaxed);
+        visits[i].regex->searched.store(true, std::memory_order_release);
       }
       return best;
     }
     if (visits.size() > max_states_) throw LimitError("the automaton of a pattern");
   }
-  for (const Visit& visit : visits) visit.regex->searched = true;
+  for (const Visit& visit : visits) visit.regex->searched.store(true, std::memory_order_release);
   return kUnbounded;
 }
 

@@ -68,7 +68,7 @@ class Lexicon {
 
   std::shared_ptr<const TokenTable> tokens_;
   Terminals terminals_;
-  std::mutex mutex_;  // guards what follows; never held during a walk
+  Lock mutex_;  // guards what follows; never held during a walk
   Arena arena_;
   InternTable<const Split> splits_;
   InternTable<const Slice> slices_;

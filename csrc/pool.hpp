@@ -14,7 +14,7 @@ namespace maskahead {
 class Job {
  public:
   struct Row {
-    std::shared_ptr<Matcher> matcher;  // null: allow everything
+    Matcher* matcher;  // null: allow everything
     u32 token;                         // to accept first, or kUnbounded
     u32* mask;                         // null: only get the mask into the cache
   };
@@ -23,7 +23,11 @@ class Job {
     std::int64_t start_ns, end_ns;
   };
 
+  // The caller keeps the matchers alive until the job has finished. Counting each one's owners here would
+  // take a cache miss a row before any thread could start.
   Job(std::vector<Row> rows, std::size_t num_words) : rows_(std::move(rows)), num_words_(num_words) {}
+  // Gets one mask into the cache. Nobody need wait for this.
+  explicit Job(std::shared_ptr<Matcher> matcher) : rows_{{matcher.get(), kUnbounded, nullptr}}, owned_(std::move(matcher)) {}
 
   std::size_t size() const { return rows_.size(); }
   bool all_claimed() const { return next_row_.load(std::memory_order_relaxed) >= rows_.size(); }
@@ -38,7 +42,8 @@ class Job {
   void run_row(std::size_t index);
 
   std::vector<Row> rows_;
-  std::size_t num_words_;
+  std::shared_ptr<Matcher> owned_;
+  std::size_t num_words_ = 0;
   std::atomic<std::size_t> next_row_ = 0;
   std::atomic<u32> num_done_ = 0;
   std::mutex mutex_;

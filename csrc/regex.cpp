@@ -124,7 +124,7 @@ void flatten(std::vector<const Regex*>& parts, Kind kind, const Regex* identity)
 
 }  // namespace
 
-Regexes::Regexes(Arena& arena, u32 max_states) : arena_(arena), max_states_(max_states) {
+Regexes::Regexes(u32 max_states) : max_states_(max_states) {
   any_char_ = anything_ = nullptr;
   begin_question();
   nothing_ = intern({Kind::Nothing});
@@ -134,25 +134,24 @@ Regexes::Regexes(Arena& arena, u32 max_states) : arena_(arena), max_states_(max_
 }
 
 void Regexes::spend(std::size_t work) {
-  if (work > work_left_) throw LimitError("the automaton of a pattern");
-  work_left_ -= work;
+  if (work > question_.work_left) throw LimitError("the automaton of a pattern");
+  question_.work_left -= work;
 }
 
-const Regex* Regexes::intern(const Regex& draft) {
-  spend(8 + draft.parts.size());
-  u64 hash = hash_range(hash_of(draft.kind, draft.low, draft.high, draft.dfa), draft.parts);
-  for (const CharRange& range : draft.ranges) hash = hash_of(hash, range.first, range.last);
-  const Regex* known = table_.find(hash, [&](const Regex& other) {
-    return other.kind == draft.kind && other.low == draft.low && other.high == draft.high &&
-           other.dfa == draft.dfa && std::ranges::equal(other.parts, draft.parts) &&
-           std::ranges::equal(other.ranges, draft.ranges);
-  });
-  if (known) return known;
-  Regex* regex = arena_.make<Regex>(draft);
-  regex->parts = arena_.copy(draft.parts);
-  regex->ranges = arena_.copy(draft.ranges);
-  regex->hash = hash;
-  regex->id = num_regexes_++;
+const Regex* Regexes::intern(const RegexKey& key) {
+  spend(8 + key.parts.size());
+  u64 hash = hash_range(hash_of(key.kind, key.low, key.high, key.dfa), key.parts);
+  for (const CharRange& range : key.ranges) hash = hash_of(hash, range.first, range.last);
+  const auto same = [&](const Regex& other) {
+    return other.kind == key.kind && other.low == key.low && other.high == key.high && other.dfa == key.dfa &&
+           std::ranges::equal(other.parts, key.parts) && std::ranges::equal(other.ranges, key.ranges);
+  };
+  if (const Regex* known = table_.find(hash, same)) return known;
+  const std::lock_guard lock(mutex_);
+  if (const Regex* known = table_.find(hash, same)) return known;
+  Regex* regex = arena_.make<Regex>(key, hash, num_regexes_++);
+  regex->parts = arena_.copy(key.parts);
+  regex->ranges = arena_.copy(key.ranges);
   analyse(*regex, any_char_);
   return table_.insert(regex, arena_);
 }
@@ -281,7 +280,8 @@ const Regex* Regexes::ahead(const Regex* rest) {
   return unary(Kind::Ahead, rest);
 }
 
-const Regex* Regexes::read_dfa(WordReader& reader) {
+const Regex::DfaState* Regexes::read_dfa(WordReader& reader) {
+  const std::lock_guard lock(mutex_);
   const auto states = arena_.array<Regex::DfaState>(reader.count());
   for (Regex::DfaState& state : states) {
     state.final = reader.next();
@@ -293,7 +293,7 @@ const Regex* Regexes::read_dfa(WordReader& reader) {
     }
     state.moves = moves;
   }
-  return states.empty() ? nothing_ : intern({Kind::Dfa, 0, 0, {}, {}, states.data()});
+  return states.empty() ? nullptr : states.data();
 }
 
 const Regex* Regexes::read(std::string_view code, const Regex* alphabet) {
@@ -334,7 +334,10 @@ const Regex* Regexes::read(std::string_view code, const Regex* alphabet) {
       case kShortest: return shortest(node());
       case kAhead: return ahead(node());
       case kMultiple: return spellable(intern({Kind::Multiple, 0, std::max<u32>(reader.next(), 1)}));
-      default: return spellable(read_dfa(reader));
+      default: {
+        const Regex::DfaState* dfa = read_dfa(reader);
+        return dfa ? spellable(intern({Kind::Dfa, 0, 0, {}, {}, dfa})) : nothing_;
+      }
     }
   };
   do {

@@ -4,7 +4,8 @@
 // Equal expressions are one object and unions are sets, so taking derivatives builds a DFA lazily.
 // An intersection can be empty without looking so; `witness` settles that by search.
 //
-// Not thread-safe: Terminals holds its lock around every call.
+// Any thread may call anything here. The lock is held only to store a result, never while working one
+// out, so a costly pattern holds up nobody else. Two threads may both work out the same thing.
 #pragma once
 
 #include "trie.hpp"
@@ -32,7 +33,8 @@ struct Lengths {
   bool surely_misses(u32 low, u32 high) const { return std::max(low, min) > std::min(high, max); }
 };
 
-struct Regex {
+// What makes a regex itself.
+struct RegexKey {
   enum class Kind : u8 { Nothing, Empty, Chars, Concat, Union, And, Not, Repeat, Shortest, Ahead, Multiple, Dfa };
   struct DfaState {
     bool final;
@@ -44,7 +46,9 @@ struct Regex {
   std::span<const Regex* const> parts = {};
   std::span<const CharRange> ranges = {};
   const DfaState* dfa = nullptr;
+};
 
+struct Regex : RegexKey {
   u64 hash = 0;
   u32 id = 0;
   bool nullable = false;
@@ -52,16 +56,18 @@ struct Regex {
   u8 spine = 0;              // concatenations down the right side, saturating
   Lengths lengths = {};
 
+  mutable std::atomic<bool> derived = false;  // the next two are set, for good
   mutable Moves moves = {};
   mutable Moves conditions = {};  // if looks_ahead: what matching nothing here still asks after a character
-  mutable bool searched = false;
-  mutable u32 witness = kUnbounded;
+  mutable std::atomic<bool> searched = false;
+  mutable std::atomic<u32> witness = kUnbounded;
 };
 
 class Regexes {
  public:
-  Regexes(Arena& arena, u32 max_states);
+  explicit Regexes(u32 max_states);
 
+  std::size_t num_bytes() const { return arena_.num_bytes(); }
   const Regex* nothing() const { return nothing_; }
   const Regex* any_char() const { return any_char_; }
   const Regex* anything() const { return anything_; }
@@ -74,7 +80,10 @@ class Regexes {
   // A regex as grammars/program.py writes it, cut down to the texts that `alphabet` can spell.
   const Regex* read(std::string_view code, const Regex* alphabet);
 
-  Moves moves(const Regex* regex);
+  Moves moves(const Regex* regex) {
+    if (!regex->derived.load(std::memory_order_acquire)) derive_with_parts(regex);
+    return regex->moves;
+  }
   // The length of some text of the language, or kUnbounded if it has none. With `afresh`, no earlier
   // search is consulted, so whether the limit is hit does not depend on what is cached.
   u32 witness(const Regex* regex, bool afresh = false);
@@ -82,15 +91,21 @@ class Regexes {
   // How many texts have a length in the range: exact when few, otherwise a lower bound up to `cap`.
   u32 count(const Regex* regex, u32 low, u32 high, u32 cap);
 
-  // Starts the allowance of work for one question, or a fraction of it. A state's own size is not
-  // bounded by the number of states, so work is counted too.
-  void begin_question(std::size_t share = 1) { work_left_ = ((1 << 20) + 256 * std::size_t{max_states_}) / share; }
-  // The states that searches have visited so far.
-  u64 num_visits() const { return num_visits_; }
+  // Starts this thread's allowance of work for one question, or a fraction of it. A state's own size is
+  // not bounded by the number of states, so work is counted too.
+  void begin_question(std::size_t share = 1) const {
+    question_ = {((1 << 20) + 256 * std::size_t{max_states_}) / share, 0};
+  }
+  // The states that the question's searches have visited so far.
+  static u64 num_visits() { return question_.num_visits; }
 
  private:
   using Kind = Regex::Kind;
   using MoveList = std::vector<Move>;
+  struct Question {
+    std::size_t work_left;
+    u64 num_visits;
+  };
 
   const Regex* both(std::vector<const Regex*> parts);
   const Regex* complement(const Regex* body);
@@ -98,24 +113,25 @@ class Regexes {
   const Regex* shortest(const Regex* body);
   const Regex* ahead(const Regex* rest);
   const Regex* unary(Kind kind, const Regex* body, u32 low = 0, u32 high = 0);
-  const Regex* intern(const Regex& draft);
-  const Regex* read_dfa(WordReader& reader);
+  const Regex* intern(const RegexKey& key);
+  const Regex::DfaState* read_dfa(WordReader& reader);
   void merge_counts(std::vector<const Regex*>& arms);
-  void spend(std::size_t work);
+  static void spend(std::size_t work);
 
+  void derive_with_parts(const Regex* regex);
   void derive(const Regex* regex);
   MoveList derive_leaf(const Regex* regex);
   MoveList conditions(const Regex* regex);
   MoveList merge(const std::vector<Moves>& arms);
   MoveList followed_by(Moves moves, const Regex* rest);
 
-  Arena& arena_;
-  InternTable<const Regex> table_;
+  static inline thread_local Question question_{};
   u32 max_states_;
-  u32 num_regexes_ = 0;
-  std::size_t work_left_ = 0;
-  u64 num_visits_ = 0;
   const Regex *nothing_, *empty_, *any_char_, *anything_;
+  InternTable<const Regex> table_;
+  Lock mutex_;  // guards insertions and what follows
+  Arena arena_;
+  u32 num_regexes_ = 0;
 };
 
 // The move that `code` takes.

@@ -124,15 +124,15 @@ Run Terminals::choose_run(const Regex* regex, const Alphabet& alphabet) {
 
 const Run& Terminals::run(const State* state) {
   if (const Run* known = state->run.load(std::memory_order_acquire)) return *known;
-  const std::lock_guard lock(mutex_);
-  const Run* stored;
+  Run run{};
   regexes_.begin_question(kRunShare);
   try {
-    stored = arena_.make<Run>(choose_run(state->key.regex, alphabet(state->key)));
+    run = choose_run(state->key.regex, alphabet(state->key));
   } catch (const LimitError&) {
     // A shortcut is optional. The walk may never reach the states that were too costly to look at.
-    stored = arena_.make<Run>();
   }
+  const std::lock_guard lock(mutex_);
+  const Run* stored = arena_.make<Run>(run);
   state->run.store(stored, std::memory_order_release);
   return *stored;
 }

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <stdexcept>
 #include <string_view>
@@ -95,6 +96,21 @@ using ByteSet = Bits<4>;
 inline bool has_bit(const u32* bits, u32 index) { return bits[index / 32] >> (index % 32) & 1; }
 inline void set_bit(u32* bits, u32 index) { bits[index / 32] |= u32{1} << (index % 32); }
 inline void clear_bit(u32* bits, u32 index) { bits[index / 32] &= ~(u32{1} << (index % 32)); }
+
+// A mutex for holds that are far shorter than a sleep. On a cache line of its own, away from what readers use.
+class alignas(64) Lock {
+ public:
+  void lock() {
+    for (int tries = 0; tries < 200; ++tries) {
+      if (mutex_.try_lock()) return;
+    }
+    mutex_.lock();
+  }
+  void unlock() { mutex_.unlock(); }
+
+ private:
+  std::mutex mutex_;
+};
 
 // Bump allocation of objects that need no destructor. The owner serializes writers.
 class Arena {

@@ -63,7 +63,7 @@ std::array<CharRange, 2> candidates(const StateKey& key) {
 
 }  // namespace
 
-Terminals::Terminals(const TokenTable& tokens, u32 max_states) : regexes_(arena_, max_states) {
+Terminals::Terminals(const TokenTable& tokens, u32 max_states) : regexes_(max_states) {
   std::vector<CharRange> ranges = spellable_chars(tokens.loose_bytes());
   for (const u32 code : tokens.whole_chars()) ranges.push_back({code, code});
   const Regex* utf8 = regexes_.chars(std::move(ranges));
@@ -107,20 +107,18 @@ Position Terminals::start(std::string_view code, Spelling spelling, u32 low, u32
   });
   if (known) return num_visits += known->num_visits, known->position;
 
-  const std::lock_guard lock(mutex_);
   StateKey key{nullptr, 0, spelling == Spelling::Text ? Phase::Boundary : Phase::Open, spelling};
   key.regex = regexes_.read(code, alphabet(key).all);
   regexes_.begin_question();
-  const u64 before = regexes_.num_visits();
   const bool live = regexes_.has_length(key.regex, low, high, true);
-  const u64 cost = regexes_.num_visits() - before;
+  const u64 cost = regexes_.num_visits();
   num_visits += cost;
   const Position position{live ? intern(key) : nullptr, low, high};
+  const std::lock_guard lock(mutex_);
   return starts_.insert(arena_.make<Start>(hash, arena_.copy(code), spelling, low, high, position, cost), arena_)->position;
 }
 
 bool Terminals::search_length(const Position& at) {
-  const std::lock_guard lock(mutex_);
   regexes_.begin_question();
   return regexes_.has_length(at.state->rest, at.low, at.high);
 }
@@ -132,7 +130,6 @@ u32 Terminals::shortest(Position at) {
 }
 
 u32 Terminals::count(const Position& at, u32 cap) {
-  const std::lock_guard lock(mutex_);
   regexes_.begin_question();
   return regexes_.count(at.state->rest, at.low, at.high, cap);
 }
@@ -162,7 +159,8 @@ const Regex* Terminals::rest_of(const StateKey& key) {
 
 const State* Terminals::intern(const StateKey& key) {
   const u64 hash = hash_of(key.regex, key.value, key.phase, key.spelling, key.left);
-  if (const State* known = states_.find(hash, [&](const State& state) { return state.key == key; })) return known;
+  const auto same = [&](const State& state) { return state.key == key; };
+  if (const State* known = states_.find(hash, same)) return known;
   const Regex* rest = rest_of(key);
   const u32 witness = regexes_.witness(rest);
   if (witness == kUnbounded) return &dead_;
@@ -170,11 +168,12 @@ const State* Terminals::intern(const StateKey& key) {
   if (!lengths.any_sure()) lengths.sure_min = lengths.sure_max = witness;
   const bool accepting =
       key.phase == Phase::End || (key.spelling == Spelling::Text && key.phase == Phase::Boundary && rest->nullable);
+  const std::lock_guard lock(mutex_);
+  if (const State* known = states_.find(hash, same)) return known;
   return states_.insert(arena_.make<State>(key, hash, accepting, rest, lengths), arena_);
 }
 
 const State* Terminals::follow(Row::Edge& edge) {
-  const std::lock_guard lock(mutex_);
   regexes_.begin_question();
   const State* state = intern(edge.key);
   edge.to.store(state, std::memory_order_release);
@@ -182,8 +181,6 @@ const State* Terminals::follow(Row::Edge& edge) {
 }
 
 const Row& Terminals::build_row(const State* state) {
-  const std::lock_guard lock(mutex_);
-  if (const Row* row = state->row.load(std::memory_order_relaxed)) return *row;
   regexes_.begin_question();
   Row row{};
   std::vector<StateKey> keys(1);
@@ -195,6 +192,8 @@ const Row& Terminals::build_row(const State* state) {
     row.edge_of[byte] = static_cast<u8>(edge);
     row.bytes.add(byte);
   }
+  const std::lock_guard lock(mutex_);
+  if (const Row* known = state->row.load(std::memory_order_relaxed)) return *known;
   row.edges = arena_.array<Row::Edge>(keys.size()).data();
   for (std::size_t i = 0; i < keys.size(); ++i) row.edges[i].key = keys[i];
   const Row* stored = arena_.make<Row>(row);

@@ -5,9 +5,7 @@
 // part of a state: they travel beside it in a Position, so `maxLength` costs no states at all.
 #pragma once
 
-#include <mutex>
 #include <string>
-#include <unordered_map>
 
 #include "regex.hpp"
 
@@ -119,7 +117,7 @@ class Terminals {
   u32 count(const Position& at, u32 cap);
   const Run& run(const State* state);
   bool is_free_text(const State* state) const { return state->key.regex == regexes_.anything(); }
-  std::size_t num_bytes() const { return arena_.num_bytes(); }
+  std::size_t num_bytes() const { return arena_.num_bytes() + regexes_.num_bytes(); }
 
  private:
   // The characters that a spelling can write with this vocabulary's bytes, by way of writing them.
@@ -153,13 +151,13 @@ class Terminals {
   Run measure_run(const Regex* regex, const Classes& classes, const Alphabet& alphabet);
   Run choose_run(const Regex* regex, const Alphabet& alphabet);
 
-  std::mutex mutex_;  // guards the arena and the regexes
-  Arena arena_;
   Regexes regexes_;
   InternTable<const State> states_;
   InternTable<const Start> starts_;
   std::array<Alphabet, 4> alphabets_;
   const State dead_{};
+  Lock mutex_;  // guards insertions and the arena
+  Arena arena_;
 };
 
 }  // namespace maskahead
