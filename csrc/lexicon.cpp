@@ -8,7 +8,7 @@ constexpr std::size_t kListedTokens = 384;    // more than these are quicker as 
 constexpr std::size_t kWorthRun = 192;        // a subtree this large repays finding its state's Run
 constexpr std::size_t kWorthSlice = 2048;
 constexpr std::size_t kWorthOwnSplit = 1024;  // an exit this large is not merged with the others
-constexpr u32 kSliceWeight = 100;
+constexpr u32 kSliceWeight = 400;
 
 // How far a position is sure to stay alive over its run's classes.
 struct Reach {
@@ -25,14 +25,13 @@ Reach reach_of(const Run& run, const Position& at) {
 
 void add_within(const Trie& trie, u32 node, const Classes& classes, u32* bits) {
   trie.for_children(node, [&](u32 child) {
-    const u8 byte = trie.byte(child);
     if (trie.classes(child).within(classes)) {
       for (const u32 token : trie.subtree_tokens(child)) set_bit(bits, token);
-    } else if (byte < 0x80 && classes.has(byte) && byte > kWide) {
-      for (const u32 token : trie.own_tokens(child)) set_bit(bits, token);
+    } else if (classes.has(class_of(trie.byte(child)))) {
+      if (!trie.node(child).is_odd) {
+        for (const u32 token : trie.own_tokens(child)) set_bit(bits, token);
+      }
       add_within(trie, child, classes, bits);
-    } else if (byte >= 0x80 && classes.has(kWide)) {
-      add_within(trie, child, classes, bits);  // a token that ends here may be broken: left to the walk
     }
   });
 }
@@ -60,9 +59,12 @@ class Lexicon::Splitter {
       const Run& run = terminals_.run(at.state);
       reach_ = reach_of(run, at);
       // Only a quoted terminal is sure not to end among the characters that are cut off.
-      reach_.dies_after = reach_.dies_after && at.state->key.spelling != Spelling::Text;
+      const bool quoted = at.state->key.spelling != Spelling::Text;
+      reach_.dies_after = reach_.dies_after && quoted;
       if (run.weight >= kSliceWeight && (reach_.num_chars >= 6 || reach_.dies_after)) {
         classes_ = run.classes;
+        unsettled_ = quoted ? run.others : Classes{{~u64{0}, ~u64{0}}}.without(classes_);
+        if (quoted) unsettled_.add('"'), unsettled_.add('\\');
         base = lexicon.slice(classes_, place.node, plus(reach_.num_chars, !at_root));
         note_run(run, 0, trie_.node(place.node).height, at);
       }
@@ -100,7 +102,7 @@ class Lexicon::Splitter {
         return;
       }
       const Trie::Node& below = trie_.node(child);
-      if (in_slice && trie_.classes(child).within(classes_) &&
+      if (in_slice && !(trie_.classes(child) & unsettled_).any() &&
           (reach_.dies_after || depth + below.height <= reach_.num_chars)) {
         return;
       }
@@ -116,7 +118,7 @@ class Lexicon::Splitter {
       const Lengths& left = next.state->lengths;
       horizon = std::max(horizon, left.sure_max < next.low ? kUnbounded : plus(depth + 1, std::max(left.sure_min, next.low)));
       take(trie_.own_tokens(child));
-      const bool stays = in_slice && (byte >= 0x80 ? classes_.has(kWide) : byte > kWide && classes_.has(byte));
+      const bool stays = in_slice && classes_.has(class_of(byte));
       if (below.num_children == 0 || walk(child, next, depth + 1, stays)) return;
       all_inside = false;
       if (next.can_end()) exits.push_back(child);
@@ -126,7 +128,8 @@ class Lexicon::Splitter {
 
   Terminals& terminals_;
   const Trie& trie_;
-  Classes classes_;
+  Classes classes_;    // of the slice
+  Classes unsettled_;  // a token with none of these is in the slice or dead
   Reach reach_;
 };
 

@@ -84,6 +84,10 @@ struct Bits {
     for (std::size_t i = 0; i < Words; ++i) other.words[i] &= words[i];
     return other;
   }
+  Bits without(Bits other) const {
+    for (std::size_t i = 0; i < Words; ++i) other.words[i] = words[i] & ~other.words[i];
+    return other;
+  }
   template <class Visit>
   void for_each(Visit visit) const {
     for (unsigned i = 0; i < Words; ++i) {

@@ -52,6 +52,7 @@ struct Row {
 // Any text of up to `depth` characters of `classes` keeps a state alive.
 struct Run {
   Classes classes;
+  Classes others;     // within or just after such a text, a class that is in neither set is dead
   u32 weight;         // a rough measure of how many tokens are made of these classes
   u32 depth;
   bool dies_after;    // whether every longer text is dead
@@ -120,6 +121,7 @@ class Terminals {
   std::size_t num_bytes() const { return arena_.num_bytes() + regexes_.num_bytes(); }
 
  private:
+  class RunFinder;
   // The characters that a spelling can write with this vocabulary's bytes, by way of writing them.
   struct Alphabet {
     const Regex *raw, *short_escaped, *hex_escaped, *escaped, *all, *wide;
@@ -146,10 +148,6 @@ class Terminals {
   StateKey after_hex(const StateKey& from, u8 byte);
   StateKey after_char(const StateKey& from, u32 code, const Regex* allowed);
   StateKey within_char(const StateKey& partial, u32 block_size, const Regex* allowed, Phase skip);
-
-  Classes live_classes(const Regex* regex, const Alphabet& alphabet, const Regex* only_to = nullptr);
-  Run measure_run(const Regex* regex, const Classes& classes, const Alphabet& alphabet);
-  Run choose_run(const Regex* regex, const Alphabet& alphabet);
 
   Regexes regexes_;
   InternTable<const State> states_;

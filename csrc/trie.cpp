@@ -61,16 +61,17 @@ Trie::Trie(const std::vector<Entry>& entries) : nodes_(1), bytes_(1), classes_(1
 }
 
 void Trie::build(u32 index, const std::vector<Entry>& sorted, u32 begin, u32 end, u32 depth) {
-  Node node{static_cast<u32>(nodes_.size()), begin, begin, end, 0, 1};
+  Node node{static_cast<u32>(nodes_.size()), begin, begin, end, 0, false, 1};
   Classes classes;
-  classes.add(bytes_[index] >= 0x80 ? kWide : bytes_[index] <= kWide ? kOdd : bytes_[index]);
+  classes.add(class_of(bytes_[index]));
   while (node.own_end < end && sorted[node.own_end].text.size() == depth) ++node.own_end;
-  if (node.own_end > begin && !is_ordinary(sorted[begin].text)) classes.add(kOdd);
+  node.is_odd = node.own_end > begin && !is_ordinary(sorted[begin].text);
+  if (node.is_odd) classes.add(kOdd);
 
   for (u32 i = node.own_end; i < end; ++i) {
     const u8 byte = sorted[i].text[depth];
     if (node.num_children == 0 || byte != bytes_.back()) {
-      nodes_.push_back({0, i, i, i, 0, 0});
+      nodes_.push_back({0, i, i, i, 0, false, 0});
       bytes_.push_back(byte);
       classes_.emplace_back();
       ++node.num_children;

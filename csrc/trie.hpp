@@ -26,6 +26,8 @@ inline constexpr CharRange kWideChars[] = {
     {0x2060, 0x2FFF}, {0x3001, 0xD7FF}, {0xE000, 0xFEFE}, {0xFF00, 0x1FFFF},
 };
 
+// Bytes beyond ASCII count as wide here: only a whole token can tell that they are odd.
+constexpr unsigned class_of(u8 byte) { return byte >= 0x80 ? kWide : byte <= kWide ? kOdd : byte; }
 constexpr bool is_continuation(u8 byte) { return (byte & 0xC0) == 0x80; }
 
 class Trie {
@@ -37,7 +39,8 @@ class Trie {
   struct Node {
     u32 first_child;
     u32 first_token, own_end, subtree_end;  // into tokens_: those that end here come first
-    u16 num_children;
+    u16 num_children : 15;
+    u16 is_odd : 1;  // whether the tokens that end here are
     u16 height;  // bytes from the parent to the deepest token
   };
   static constexpr u32 kRoot = 0;

@@ -1,0 +1,84 @@
+"""Slices and runs take tokens without walking them. They must agree with trying each token byte by byte."""
+
+import random
+
+import pytest
+
+import maskahead as ma
+from benchmarks.corpus import llama_vocabulary
+from tests.support import assert_masks_match_accept
+
+COMMON = [char.encode() for char in "aaabbeet  A01_-./"]
+RARE = [char.encode() for char in '"\\,]\n\x00\x01\x7fé中\xa0\u2028\u3000\U0001f642\U00020000']
+RARE += [b"\x9b", b"\xc3", b"\xe4\xb8", b"\xed\xa0\x80", b"\xc0\xa0", b"\\n", b"\\u00", b'", "']
+ATOMS = [
+    "a",
+    "e",
+    "é",
+    " ",
+    "_",
+    ".",
+    r"\S",
+    r"\s",
+    r"\w",
+    r"\d",
+    "[a-z]",
+    "[^/]",
+    "[^a]",
+    "[ -~]",
+    r"[^\x00]",
+]
+ATOMS += [r"[a-z\u00a0-\uffff]", r"[a-z é]", "ab_", "(a|be)"]
+COUNTS = ["", "", "*", "*", "+", "?", "{3}", "{2,9}", "{0,20}"]
+
+
+def awkward_vocabulary():
+    """Large enough for slices, at the root and after a quote, with broken and unusual characters anywhere."""
+    rng, tokens = random.Random(0), {bytes([byte]): None for byte in range(256)}
+    while len(tokens) < 7500:
+        size = rng.choice([1, 2, 3, 3, 4, 5, 7, 12, 24])
+        text = b"".join(rng.choice(RARE if rng.random() < 0.1 else COMMON) for _ in range(size))
+        tokens[rng.choice([b"", b'"', b" "]) + text] = None
+    return ma.Vocabulary(list(tokens), size=len(tokens) + 1, stop_tokens=[len(tokens)])
+
+
+AWKWARD = awkward_vocabulary()
+
+
+def pattern(rng):
+    return "".join(rng.choice(ATOMS) + rng.choice(COUNTS) for _ in range(rng.randint(1, 3)))
+
+
+def check(rng, vocabulary):
+    string = {"pattern": rng.choice(["^", "^", ""]) + pattern(rng) + rng.choice(["$", "$", ""])}
+    string = rng.choice([string, string, {"not": string}])
+    string |= rng.choice([{}, {}, {"maxLength": rng.randint(3, 30)}, {"minLength": rng.randint(1, 9)}])
+    array = {"type": "array", "items": {"type": "string", **string}, "minItems": 2}
+    try:
+        if rng.random() < 0.3:
+            grammar, start = ma.regex(pattern(rng)) + ma.regex(pattern(rng)), b""
+        else:
+            grammar, start = ma.json_schema(array), rng.choice([b"[", b'["'])
+    except ma.GrammarError as error:
+        assert "unsatisfiable" in error.cause
+        return
+    matcher = ma.compile(grammar, vocabulary).matcher()
+    assert matcher.accept_all(list(start))
+    assert_masks_match_accept(matcher, rng, 4)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_generated_patterns_over_an_awkward_vocabulary(seed):
+    rng = random.Random(seed)
+    for _ in range(30):
+        check(rng, AWKWARD)
+
+
+def test_strings_over_the_llama_vocabulary():
+    """It has tokens such as 9B 69, which end one character and begin the next."""
+    pytest.importorskip("llama_models")
+    vocabulary, encoding = llama_vocabulary(3)
+    for string in ({}, {"pattern": r"^\S+$"}, {"pattern": "^[a-z-]+$"}, {"not": {"pattern": "net_"}}):
+        matcher = ma.compile({"type": "string", **string}, vocabulary).matcher()
+        assert matcher.accept_all(encoding.encode_ordinary('"'))
+        assert_masks_match_accept(matcher, random.Random(0), 2)
