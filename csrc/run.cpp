@@ -11,6 +11,7 @@ constexpr std::size_t kMaxRunStates = 400;
 constexpr std::size_t kRunShare = 64;  // a run may take this fraction of a question's work
 constexpr u32 kDeepEnough = 16;        // few tokens are longer
 constexpr u32 kMaxCuts = 8;
+constexpr Classes kOnlyOdd{{u64{1} << kOdd, 0}}, kOnlyWide{{u64{1} << kWide, 0}};
 
 // Roughly how many tokens in a thousand have one of these classes.
 u32 weigh(const Classes& classes) {
@@ -67,6 +68,22 @@ class Terminals::RunFinder {
     }
   }
 
+  // A shortcut is optional. The walk may never reach the states that were too costly to look at.
+  Run find(const Regex* regex) {
+    regexes_.begin_question(kRunShare);
+    try {
+      return choose(regex);  // not assigned to a default: GCC 12 drops that default if the call throws
+    } catch (const LimitError&) {
+      return {};
+    }
+  }
+
+ private:
+  struct Edge {
+    const Regex* to;
+    Classes on;  // those that have a character on it
+  };
+
   Run choose(const Regex* regex) {
     std::vector<Edge> groups = edges(regex);
     const Classes live = live_classes(groups);
@@ -78,7 +95,15 @@ class Terminals::RunFinder {
     }
     const Classes heaviest = std::ranges::max(groups, {}, [](const Edge& edge) { return weigh(edge.on); }).on;
     const Run narrow = measure(regex, heaviest);
-    if (groups.size() == 1) return narrow;
+    try {
+      return groups.size() == 1 ? narrow : widen(regex, narrow, groups, live);
+    } catch (const LimitError&) {
+      return narrow;
+    }
+  }
+
+  Run widen(const Regex* regex, const Run& narrow, const std::vector<Edge>& groups, const Classes& live) {
+    const Classes& heaviest = narrow.classes;
     const auto will_do = [&](const Run& wide) {
       return wide.depth > std::min(narrow.depth, kDeepEnough) || (wide.depth == narrow.depth && wide.dies_after);
     };
@@ -100,13 +125,6 @@ class Terminals::RunFinder {
     return will_do(wide) ? wide : narrow;
   }
 
- private:
-  struct Edge {
-    const Regex* to;
-    Classes on;  // those that have a character on it
-  };
-  static constexpr Classes kOnlyWide{{u64{1} << kWide, 0}};
-
   bool is_dead(const Regex* regex) { return regexes_.witness(regex) == kUnbounded; }
 
   // One edge for each target. Valid until the next call.
@@ -124,7 +142,7 @@ class Terminals::RunFinder {
     }
     for (Edge& edge : edges_) {
       if (edge.to != regexes_.nothing()) possible_ |= edge.on;
-      edge.on = edge.on.without({{u64{1} << kOdd, 0}});
+      edge.on = edge.on.without(kOnlyOdd);
     }
     return edges_;
   }
@@ -187,13 +205,7 @@ class Terminals::RunFinder {
 
 const Run& Terminals::run(const State* state) {
   if (const Run* known = state->run.load(std::memory_order_acquire)) return *known;
-  Run run{};
-  regexes_.begin_question(kRunShare);
-  try {
-    run = RunFinder(regexes_, alphabet(state->key)).choose(state->key.regex);
-  } catch (const LimitError&) {
-    // A shortcut is optional. The walk may never reach the states that were too costly to look at.
-  }
+  const Run run = RunFinder(regexes_, alphabet(state->key)).find(state->key.regex);
   const std::lock_guard lock(mutex_);
   const Run* stored = arena_.make<Run>(run);
   state->run.store(stored, std::memory_order_release);

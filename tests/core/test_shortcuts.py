@@ -82,3 +82,14 @@ def test_strings_over_the_llama_vocabulary():
         matcher = ma.compile({"type": "string", **string}, vocabulary).matcher()
         assert matcher.accept_all(encoding.encode_ordinary('"'))
         assert_masks_match_accept(matcher, random.Random(0), 2)
+
+
+@pytest.mark.parametrize("max_states", [300, 50_000])
+def test_a_run_that_is_too_costly_to_find_is_done_without(max_states):
+    words = ["bat", "A_TABLE", "A_BEAT", "A_TEA_BAG", "EXACT", "DEBATE", "ABATED"]
+    tokens = [AWKWARD.token_bytes(token) for token in range(AWKWARD.size)]
+    vocabulary = ma.Vocabulary(tokens, limits=ma.Limits(max_states=max_states))
+    for schema in ({"oneOf": [{"pattern": word} for word in words]}, {"pattern": "^(?!.*a.{14}b).*e.{14}t"}):
+        matcher = ma.compile(schema, vocabulary).matcher()
+        assert matcher.accept(ord('"'))
+        assert_masks_match_accept(matcher, random.Random(0), 1)
