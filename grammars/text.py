@@ -102,7 +102,8 @@ class Token(Fixed):
 
     def _build(self, vocabulary: Vocabulary | None) -> ir.Expr:
         if vocabulary is None:
-            return ir.literal(self.spelling) if self.spelling else ir.Terminal(ANY_NAME)
+            names = [ir.literal(name) for name in sorted(self._names) if name]
+            return ir.literal(self.spelling) if self.spelling else ir.choice(ir.Terminal(ANY_NAME), *names)
         found = markers.token_id(self.name_or_id, vocabulary, self._pointer)
         self._names |= {vocabulary.decode([found]).decode(errors="replace")}
         return ir.Tokens((found,))

@@ -13,7 +13,9 @@ from .. import ir
 from ..errors import GrammarError
 from ..limits import Limits
 from ..schema import context, source
-from ..schema.clash import find_clash, is_satisfiable
+from ..schema.clash import is_satisfiable
+from ..schema.front import lower_whole
+from ..schema.layout import LAYOUTS
 from ..schema.lower import Lowering
 from ..schema.shapes import Values
 from .restyling import Restyling
@@ -42,19 +44,18 @@ def lower_schema(
     keywords, open_objects = _survey(schema)
     plain_integers = is_type or keywords.isdisjoint(_NEGATING)
     order: context.KeyOrder = "any" if options.any_order else "schema"
-    spent = context.Context(context.Options(order, "flexible", None, strict, limits, plain_integers))
-    lowering = _Closing(
-        schema, not keywords.isdisjoint(["$dynamicRef", "$recursiveRef"]), spent, open_objects
+    dynamic = not keywords.isdisjoint(["$dynamicRef", "$recursiveRef"])
+    root, spent = lower_whole(
+        lambda spending: _Closing(schema, dynamic, spending, open_objects),
+        context.Options(order, "flexible", None, strict, limits, plain_integers),
     )
-    root = lowering.finished(lowering.root)
-    if not is_satisfiable(root):
-        raise find_clash(lowering)
-    space = lowering.layout.gap
+    layout = LAYOUTS["flexible"]
+    space = layout.gap
     if options.max_whitespace is not None and isinstance(space, ir.Terminal):
         space = replace(space, max_chars=options.max_whitespace) if options.max_whitespace else ir.EMPTY
     elif options.style == "json" and not options.excludes:
         return root, spent
-    root = Restyling(lowering.layout, STYLES[options.style], space, options.excludes, spent).rewrite(root)
+    root = Restyling(layout, STYLES[options.style], space, options.excludes, spent).rewrite(root)
     if not is_satisfiable(root):
         raise GrammarError(
             f"unsatisfiable: no value of this schema can be written in the style {options.style!r}",

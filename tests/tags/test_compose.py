@@ -196,3 +196,9 @@ def test_refusals(make, error, words):
 def test_an_unknown_token_is_named(name, words, thinker):
     with pytest.raises(ma.GrammarError, match=words):
         ma.compile(ma.token(name), thinker)
+
+
+def test_an_ordinary_token_inside_a_grammar_is_read_back_by_its_text():
+    grammar = ma.lark("start: T", T=ma.token(256)) + ma.json_schema(int)
+    ma.compile(grammar, ma.Vocabulary([*(bytes([byte]) for byte in range(256)), b"hello"]))
+    assert grammar.parse("hello1") == ("hello", 1)
