@@ -1,6 +1,7 @@
 """The engine's fixed costs beside their floors or peers: a cached mask, a vocabulary, the pool, applying."""
 
 import argparse
+import contextlib
 import json
 import random
 import statistics
@@ -12,7 +13,7 @@ import torch
 import xgrammar
 
 import maskahead as ma
-from benchmarks.corpus import llama_vocabulary, load_cases
+from benchmarks.corpus import llama_encoding, llama_vocabulary, load_cases
 from benchmarks.peers import llguidance_tokenizer
 from maskahead.overlap.apply import apply_mask
 
@@ -70,32 +71,51 @@ def building(vocabulary, encoding):
     show("building the vocabulary", ours, "llguidance", theirs, 1e3)
 
 
-def threads(llama):
-    """Batches of 256 grammars, each at a random place of its text, with none of their masks cached."""
-    pools, totals, rng = (ma.MaskPool(0), ma.MaskPool(1)), ([], []), random.Random(0)
-    (one, encoding), (two, _) = llama_vocabulary(llama), llama_vocabulary(llama)
-    mask, batch = one.new_mask(256), []
-    for case in (load_cases() * 20)[:5000]:
-        texts = [test["data"] for test in case["tests"] if test["valid"]]
-        try:
-            grammar = ma.json_schema(case["schema"], key_order="any", whitespace="flexible")
-        except ma.GrammarError:
-            continue
-        for text in texts[:1]:
-            tokens = encoding.encode_ordinary(json.dumps(text, ensure_ascii=False))
-            batch.append((grammar, tokens[: rng.randrange(len(tokens))]))
-        if len(batch) < 256:
-            continue
-        for vocabulary, pool, total in zip((one, two), pools, totals, strict=True):
-            matchers = [ma.compile(grammar, vocabulary).matcher() for grammar, _ in batch]
-            for matcher, (_, tokens) in zip(matchers, batch, strict=True):
-                matcher.accept_all(tokens)
-            began = time.perf_counter()
-            pool.submit(matchers, mask).wait()
-            total.append(time.perf_counter() - began)
-        batch = []
-    show("256 uncached masks on one thread", statistics.mean(totals[0]), "on two", statistics.mean(totals[1]))
-    print(f"{'':42}median of the batches' ratios {statistics.median(np.divide(*totals)):.2f}")
+def batches(encoding):
+    """256 grammars at a time, each with the tokens up to a random place of its text."""
+    rng, rows = random.Random(0), []
+    for case in load_cases():
+        for text in [test["data"] for test in case["tests"] if test["valid"]][:1]:
+            with contextlib.suppress(ma.GrammarError):
+                grammar = ma.json_schema(case["schema"], key_order="any", whitespace="flexible")
+                tokens = encoding.encode_ordinary(json.dumps(text, ensure_ascii=False))
+                rows.append((grammar, tokens[: rng.randrange(len(tokens))]))
+    return [rows[start : start + 256] for start in range(0, len(rows) - 255, 256)]
+
+
+def time_batch(batch, pool, *sides):
+    """Seconds for the batch's masks, none of them cached, on each (vocabulary, mask) of `sides` at once."""
+    work = [([ma.compile(grammar, words).matcher() for grammar, _ in batch], mask) for words, mask in sides]
+    for matchers, _ in work:
+        for matcher, (_, tokens) in zip(matchers, batch, strict=True):
+            matcher.accept_all(tokens)
+    pools = [pool] if len(sides) == 1 else [pool, ma.MaskPool(0)]
+    began = time.perf_counter()
+    for job in [each.submit(*own) for each, own in zip(pools, work, strict=True)][::-1]:
+        job.wait()
+    return time.perf_counter() - began
+
+
+def threads(llama, rounds=5):
+    """One thread, two threads, and as the machine's own ceiling two threads that share nothing."""
+    all_batches, times = batches(llama_encoding(llama)), []
+    alone, helped = ma.MaskPool(0), ma.MaskPool(1)
+    for _ in range(rounds):
+        vocabularies = [llama_vocabulary(llama)[0] for _ in range(4)]
+        a, b, c, d = [(each, each.new_mask(256)) for each in vocabularies]
+        for _, mask in (a, b, c, d):
+            mask.fill(0)  # so that no timed batch is the first to touch its pages
+        for batch in all_batches:
+            times.append(
+                (
+                    time_batch(batch, alone, a),
+                    time_batch(batch, helped, b),
+                    time_batch(batch, helped, c, d) / 2,
+                )
+            )
+    one, two, apart = np.mean(times, axis=0)
+    show("256 uncached masks on one thread", one, "on two", two, 1e3)
+    show("the same, where the two share nothing", one, "on two", apart, 1e3)
 
 
 def main():

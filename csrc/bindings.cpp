@@ -9,8 +9,10 @@
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
+#include <future>
 
 #include "bits.hpp"
+#include "fork.hpp"
 #include "pool.hpp"
 
 namespace nb = nanobind;
@@ -168,7 +170,13 @@ auto compiling(const Engine& engine, Work work) {
 
 Handle<CompiledGrammar> make_grammar(const Handle<Engine>& engine, const nb::bytes& program) {
   auto grammar = std::make_shared<CompiledGrammar>(engine.self, std::string(view(program)));
-  if (!compiling(*engine.self, [&] { return grammar->machine()->satisfiable(); })) {
+  // A pattern can take a good part of a second, which must not stop the threads that run a model.
+  std::packaged_task<bool()> build([grammar] { return grammar->machine()->satisfiable(); });
+  without_gil([&] {
+    const std::shared_lock inside(*fork_guard().gate);
+    build();
+  });
+  if (!compiling(*engine.self, [&] { return build.get_future().get(); })) {
     refuse("the constraint is unsatisfiable: no text that this vocabulary can spell fits it",
            "look for parts that contradict each other, recursion with no way out, or a character or token that the vocabulary lacks");
   }
@@ -315,6 +323,7 @@ void bind_pool(nb::module_& module) {
 NB_MODULE(_core, module) {
   using namespace maskahead;
   nb::set_leak_warnings(false);  // caches and daemon threads rightly hold objects until exit
+  fork_guard();
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
       std::rethrow_exception(thrown);

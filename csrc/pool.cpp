@@ -4,26 +4,11 @@
 #include <signal.h>
 
 #include <chrono>
-#include <shared_mutex>
+
+#include "fork.hpp"
 
 namespace maskahead {
 namespace {
-
-// All work without the GIL holds this gate, and fork() shuts it, so a child never inherits a held lock
-// or a half-filled row. It is never destroyed: threads may still be running when the process exits.
-struct ForkGuard {
-  std::shared_mutex* gate = new std::shared_mutex;
-  u32 num_forks = 0;
-};
-
-ForkGuard& fork_guard() {
-  static ForkGuard& guard = *[] {
-    pthread_atfork([] { fork_guard().gate->lock(); }, [] { fork_guard().gate->unlock(); },
-                   [] { fork_guard() = {new std::shared_mutex, fork_guard().num_forks + 1}; });
-    return new ForkGuard;
-  }();
-  return guard;
-}
 
 std::int64_t now_ns() {
   const auto since = std::chrono::steady_clock::now().time_since_epoch();
@@ -119,7 +104,6 @@ void Pool::serve(Crew& crew, u32 thread) {
 }
 
 void Pool::submit(std::shared_ptr<Job> job) {
-  fork_guard();  // set up while the caller still has the GIL, so that no fork() can come in between
   abandon_if_forked();
   if (num_threads_ == 0 || job->size() == 0) return;
   if (!crew_) {

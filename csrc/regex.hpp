@@ -23,6 +23,12 @@ struct Move {
 };
 using Moves = std::span<const Move>;
 
+// All moves to one target, as the classes that have a character on them.
+struct ClassMove {
+  const Regex* to;
+  Classes on;
+};
+
 // What is known of the lengths of a language's texts, in characters.
 struct Lengths {
   u32 min = 0, max = kUnbounded;              // no text lies outside these
@@ -61,6 +67,7 @@ struct Regex : RegexKey {
   mutable Moves conditions = {};  // if looks_ahead: what matching nothing here still asks after a character
   mutable std::atomic<bool> searched = false;
   mutable std::atomic<u32> witness = kUnbounded;
+  mutable std::atomic<const std::span<const ClassMove>*> class_moves = nullptr;  // set by run.cpp
 };
 
 class Regexes {

@@ -38,19 +38,25 @@ class Reached {
  public:
   struct Entry {
     const Regex* regex;
-    Classes lightest;  // of the edges on the way here
+    u32 parent;  // kUnbounded for the start
+    Classes on;  // the edge from there
   };
 
-  std::size_t size() const { return entries_.size(); }
-  const Entry& operator[](std::size_t index) const { return entries_[index]; }
+  u32 size() const { return static_cast<u32>(entries_.size()); }
+  const Entry& operator[](u32 index) const { return entries_[index]; }
   // The entry's index, old or new. There is room for one more than kMaxRunStates.
-  std::size_t add(const Entry& entry) {
+  u32 add(const Entry& entry) {
     u64 slot = entry.regex->hash;
     for (; slots_[slot %= slots_.size()]; ++slot) {
       if (entries_[slots_[slot] - 1].regex == entry.regex) return slots_[slot] - 1;
     }
     entries_.push_back(entry);
     return (slots_[slot] = static_cast<u16>(size())) - 1;
+  }
+  // Of `last` and the edges that lead to entry `index`.
+  Classes lightest_edge(u32 index, Classes last) const {
+    for (; index != kUnbounded; index = entries_[index].parent) last = std::ranges::min(last, entries_[index].on, {}, weigh);
+    return last;
   }
 
  private:
@@ -62,9 +68,9 @@ class Reached {
 
 class Terminals::RunFinder {
  public:
-  RunFinder(Regexes& regexes, const Alphabet& alphabet) : regexes_(regexes), wide_(alphabet.wide) {
+  RunFinder(Terminals& terminals, const Alphabet& alphabet) : terminals_(terminals), wide_(alphabet.wide) {
     for (const CharRange& range : alphabet.raw->ranges) {
-      if (range.first < 0x80) ascii_ |= ascii_between(range.first, range.last);
+      if (range.first < 0x80) plain_ |= ascii_between(range.first, range.last);
     }
   }
 
@@ -79,31 +85,25 @@ class Terminals::RunFinder {
   }
 
  private:
-  struct Edge {
-    const Regex* to;
-    Classes on;  // those that have a character on it
-  };
-
   Run choose(const Regex* regex) {
-    std::vector<Edge> groups = edges(regex);
-    const Classes live = live_classes(groups);
-    const bool wide_splits = std::ranges::count_if(groups, [](const Edge& edge) { return edge.on.has(kWide); }) > 1;
-    std::erase_if(groups, [&](const Edge& edge) { return is_dead(edge.to); });
-    if (groups.empty()) return {};
-    if (wide_splits) {
-      for (Edge& group : groups) group.on = group.on.without(kOnlyWide);
+    const bool wide_splits = std::ranges::count_if(edges(regex), [](auto& edge) { return edge.on.has(kWide); }) > 1;
+    std::vector<ClassMove> groups;
+    for (const ClassMove& edge : edges(regex)) {
+      const Classes on = edge.on & (wide_splits ? plain_.without(kOnlyWide) : plain_);
+      if (on.any() && !is_dead(edge.to)) groups.push_back({edge.to, on});
     }
-    const Classes heaviest = std::ranges::max(groups, {}, [](const Edge& edge) { return weigh(edge.on); }).on;
+    if (groups.empty()) return {};
+    const Classes heaviest = std::ranges::max(groups, {}, [](const ClassMove& edge) { return weigh(edge.on); }).on;
     const Run narrow = measure(regex, heaviest);
     try {
-      return groups.size() == 1 ? narrow : widen(regex, narrow, groups, live);
+      return groups.size() == 1 ? narrow : widen(regex, narrow, groups);
     } catch (const LimitError&) {
       return narrow;
     }
   }
 
-  Run widen(const Regex* regex, const Run& narrow, const std::vector<Edge>& groups, const Classes& live) {
-    const Classes& heaviest = narrow.classes;
+  Run widen(const Regex* regex, const Run& narrow, const std::vector<ClassMove>& groups) {
+    const Classes heaviest = narrow.classes, live = live_classes(regex);
     const auto will_do = [&](const Run& wide) {
       return wide.depth > std::min(narrow.depth, kDeepEnough) || (wide.depth == narrow.depth && wide.dies_after);
     };
@@ -117,8 +117,8 @@ class Terminals::RunFinder {
     }
     // Whatever lets the heaviest class go on (`foo|\w+`).
     classes = heaviest;
-    for (const Edge& group : groups) {
-      if (heaviest.within(live_classes(edges(group.to)))) classes |= group.on;
+    for (const ClassMove& group : groups) {
+      if (heaviest.within(live_classes(group.to))) classes |= group.on;
     }
     if (classes == heaviest || classes == live) return narrow;
     const Run wide = measure(regex, classes);
@@ -127,64 +127,67 @@ class Terminals::RunFinder {
 
   bool is_dead(const Regex* regex) { return regexes_.witness(regex) == kUnbounded; }
 
-  // One edge for each target. Valid until the next call.
-  const std::vector<Edge>& edges(const Regex* regex) {
-    edges_.clear();
+  // Kept with the regex: a large Unicode class has a thousand moves, and a counted repeat is measured anew
+  // from each of its states.
+  std::span<const ClassMove> edges(const Regex* regex) {
+    if (const auto* known = regex->class_moves.load(std::memory_order_acquire)) return *known;
+    std::vector<ClassMove> merged;
     u32 first = 0;
     for (const Move& move : regexes_.moves(regex)) {
-      Classes on = ascii_between(first, move.last) & ascii_;
+      Classes on = ascii_between(first, move.last);
       if (move.last >= 0x80 && meets(wide_, first, move.last)) on.add(kWide);
-      if (move.to != regexes_.nothing() && (first <= kWide || move.last >= 0x80)) on.add(kOdd);
+      if (first <= kWide || move.last >= 0x80) on.add(kOdd);
       first = move.last + 1;
-      if (!on.any()) continue;
-      const auto known = std::ranges::find(edges_, move.to, &Edge::to);
-      known == edges_.end() ? edges_.push_back({move.to, on}) : static_cast<void>(known->on |= on);
+      const auto known = std::ranges::find(merged, move.to, &ClassMove::to);
+      known == merged.end() ? merged.push_back({move.to, on}) : static_cast<void>(known->on |= on);
     }
-    for (Edge& edge : edges_) {
-      if (edge.to != regexes_.nothing()) possible_ |= edge.on;
-      edge.on = edge.on.without(kOnlyOdd);
-    }
-    return edges_;
+    const std::lock_guard lock(terminals_.mutex_);
+    const auto* stored = terminals_.arena_.make<std::span<const ClassMove>>(terminals_.arena_.copy(merged));
+    regex->class_moves.store(stored, std::memory_order_release);
+    return *stored;
   }
 
   // The classes all of whose characters lead somewhere.
-  Classes live_classes(const std::vector<Edge>& edges) {
+  Classes live_classes(const Regex* regex) {
     Classes live, dead;
-    for (const Edge& edge : edges) (is_dead(edge.to) ? dead : live) |= edge.on;
+    for (const ClassMove& edge : edges(regex)) {
+      if (const Classes on = edge.on & plain_; on.any()) (is_dead(edge.to) ? dead : live) |= on;
+    }
     return live.without(dead);
   }
 
   // If the run ends in death, leaves in `cut_` the lightest edge on the way there.
   Run measure(const Regex* regex, const Classes& classes) {
     Run run{classes, {}, weigh(classes), 0, false, kUnbounded, 0, kUnbounded};
-    possible_ = cut_ = {};
+    const Classes outside = (plain_ | kOnlyOdd).without(classes);
+    cut_ = {};
     Reached reached;
     // Whether each level has only states that no earlier one had: then it is exactly what that many characters reach.
     bool in_step = true;
-    for (std::vector<Reached::Entry> level{{regex, classes}}; !level.empty(); ++run.depth) {
-      const std::size_t num_before = reached.size();
+    for (std::vector<u32> level{kUnbounded}; !level.empty(); ++run.depth) {
+      const u32 num_before = reached.size();
       bool any_live = false;
-      for (const Reached::Entry& from : level) {
-        for (const Edge& edge : edges(from.regex)) {
+      for (const u32 from : level) {
+        for (const ClassMove& edge : edges(from == kUnbounded ? regex : reached[from].regex)) {
+          if (edge.to != regexes_.nothing()) run.others |= edge.on & outside;
           const Classes on = edge.on & classes;
           if (!on.any()) continue;
-          const Classes& lightest = on == classes || weigh(from.lightest) < weigh(on) ? from.lightest : on;
           if (is_dead(edge.to)) {
-            cut_ = lightest;
+            if (!cut_.any()) cut_ = reached.lightest_edge(from, on);
             continue;
           }
           any_live = true;
-          if (reached.size() <= kMaxRunStates) in_step &= reached.add({edge.to, lightest}) >= num_before;
+          if (reached.size() <= kMaxRunStates) in_step &= reached.add({edge.to, from, on}) >= num_before;
         }
       }
-      run.others = possible_.without(classes);
       if (cut_.any() || reached.size() > kMaxRunStates) {
         run.dies_after = in_step && !any_live;
         return run;
       }
       level.clear();
-      for (std::size_t i = num_before; i < reached.size(); ++i) {
-        const Regex* to = level.emplace_back(reached[i]).regex;
+      for (u32 i = num_before; i < reached.size(); ++i) {
+        level.push_back(i);
+        const Regex* to = reached[i].regex;
         const u32 witness = regexes_.witness(to);
         run.min_to_end = std::min(run.min_to_end, to->lengths.min);
         run.max_to_end = std::max(run.max_to_end, witness);
@@ -195,17 +198,16 @@ class Terminals::RunFinder {
     return run;
   }
 
-  Regexes& regexes_;
-  const Regex* wide_;
-  Classes ascii_;     // what the spelling writes as it is
-  Classes possible_;  // on any edge seen since `measure` began
+  Terminals& terminals_;
+  Regexes& regexes_ = terminals_.regexes_;
+  const Regex* wide_;          // the same for every spelling
+  Classes plain_ = kOnlyWide;  // what the spelling writes as it is
   Classes cut_;
-  std::vector<Edge> edges_;
 };
 
 const Run& Terminals::run(const State* state) {
   if (const Run* known = state->run.load(std::memory_order_acquire)) return *known;
-  const Run run = RunFinder(regexes_, alphabet(state->key)).find(state->key.regex);
+  const Run run = RunFinder(*this, alphabet(state->key)).find(state->key.regex);
   const std::lock_guard lock(mutex_);
   const Run* stored = arena_.make<Run>(run);
   state->run.store(stored, std::memory_order_release);

@@ -80,6 +80,7 @@ struct Bits {
     for (std::size_t i = 0; i < Words; ++i) words[i] |= other.words[i];
     return *this;
   }
+  Bits operator|(Bits other) const { return other |= *this; }
   Bits operator&(Bits other) const {
     for (std::size_t i = 0; i < Words; ++i) other.words[i] &= words[i];
     return other;

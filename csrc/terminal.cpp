@@ -61,6 +61,12 @@ std::array<CharRange, 2> candidates(const StateKey& key) {
            {from_surrogates(std::max(first, 0xD800u), 0xDC00), from_surrogates(std::min(last, 0xDBFFu), 0xDFFF)}}};
 }
 
+// The first and last byte that could come next.
+std::pair<u8, u8> candidate_bytes(Phase phase) {
+  if (phase == Phase::Boundary) return {0, 0xF4};
+  return phase == Phase::Utf8 || phase == Phase::SkipUtf8 ? std::pair<u8, u8>{0x80, 0xBF} : std::pair<u8, u8>{'"', 'u'};
+}
+
 }  // namespace
 
 Terminals::Terminals(const TokenTable& tokens, u32 max_states) : regexes_(max_states) {
@@ -184,7 +190,8 @@ const Row& Terminals::build_row(const State* state) {
   regexes_.begin_question();
   Row row{};
   std::vector<StateKey> keys(1);
-  for (unsigned byte = 0, edge = 0; byte < 0xF5; ++byte) {
+  const auto [first, last] = candidate_bytes(state->key.phase);
+  for (unsigned byte = first, edge = 0; byte <= last; ++byte) {
     const StateKey key = after_byte(state->key, static_cast<u8>(byte));
     if (key.phase == Phase::Dead) continue;
     if (keys[edge] != key) edge = static_cast<unsigned>(std::ranges::find(keys, key) - keys.begin());
