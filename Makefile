@@ -22,10 +22,12 @@ lint: $(VENV)/.dev
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
+	$(VENV)/bin/clang-format --dry-run --Werror csrc/*
 
 format: $(VENV)/.dev
 	$(PY) -m ruff format .
 	$(PY) -m ruff check --fix .
+	$(VENV)/bin/clang-format -i csrc/*
 
 fuzz: $(VENV)/.dev $(VENV)/.built
 	for name in regex gbnf schema structural_tag; do $(PY) -m fuzz.$$name $(FUZZ_SECONDS) || exit 1; done

@@ -56,8 +56,9 @@ Py_ssize_t integer(nb::handle value) {
 u32 token_id(nb::handle value, const TokenTable& tokens) {
   const Py_ssize_t token = integer(value);
   if (token >= 0 && token < static_cast<Py_ssize_t>(tokens.size())) return static_cast<u32>(token);
-  throw std::invalid_argument("token id " + text_of(value) + " is out of range: this vocabulary has ids 0 to " +
-                              std::to_string(tokens.size() - 1) + ". If the logits are wider, give the Vocabulary that size");
+  throw std::invalid_argument(
+      "token id " + text_of(value) + " is out of range: this vocabulary has ids 0 to " +
+      std::to_string(tokens.size() - 1) + ". If the logits are wider, give the Vocabulary that size");
 }
 
 // A 2-D array whose rows are contiguous, pinned for as long as this lives.
@@ -66,7 +67,10 @@ class Matrix {
   Matrix(nb::handle array, const char* name, bool writable) : name_(name) {
     nb::object shared;
     if (!PyObject_CheckBuffer(array.ptr())) {
-      if (!nb::hasattr(array, "numpy")) fail<nb::builtin_exception>("must be a NumPy array or a CPU torch tensor, not " + text_of(array.type()));
+      if (!nb::hasattr(array, "numpy")) {
+        fail<nb::builtin_exception>("must be a NumPy array or a CPU torch tensor, not " +
+                                    text_of(array.type()));
+      }
       array = shared = array.attr("numpy")();
     }
     if (PyObject_GetBuffer(array.ptr(), &buffer_.view, PyBUF_RECORDS_RO) != 0) throw nb::python_error();
@@ -74,7 +78,8 @@ class Matrix {
     if (view.ndim != 2) fail("must have 2 dimensions (rows, columns), not " + std::to_string(view.ndim));
     if (writable && view.readonly) fail("is read-only");
     const auto misplaced = [&](auto offset) { return static_cast<Py_ssize_t>(offset) & (view.itemsize - 1); };
-    if ((view.shape[1] > 1 && view.strides[1] != view.itemsize) || misplaced(hash_word(view.buf)) || misplaced(view.strides[0]) ||
+    if ((view.shape[1] > 1 && view.strides[1] != view.itemsize) || misplaced(hash_word(view.buf)) ||
+        misplaced(view.strides[0]) ||
         (writable && view.shape[0] > 1 && std::abs(view.strides[0]) < view.shape[1] * view.itemsize)) {
       fail("must have contiguous, aligned rows that do not overlap: pass a copy");
     }
@@ -87,14 +92,17 @@ class Matrix {
   template <class T>
   T* row(Py_ssize_t index) const {
     if (index < 0 || index >= buffer_.view.shape[0]) {
-      throw std::out_of_range("row " + std::to_string(index) + " is out of range: the " + name_ + " has " + std::to_string(num_rows()) + " rows");
+      throw std::out_of_range("row " + std::to_string(index) + " is out of range: the " + name_ + " has " +
+                              std::to_string(num_rows()) + " rows");
     }
     return reinterpret_cast<T*>(static_cast<char*>(buffer_.view.buf) + index * buffer_.view.strides[0]);
   }
 
   void require_int32() const {
     std::string_view format = buffer_.view.format ? buffer_.view.format : "B";
-    if (format.starts_with('<') || format.starts_with('=') || format.starts_with('@')) format.remove_prefix(1);
+    if (format.starts_with('<') || format.starts_with('=') || format.starts_with('@')) {
+      format.remove_prefix(1);
+    }
     if (item_size() != 4 || (format != "i" && format != "l")) {
       fail<nb::builtin_exception>("must have dtype int32: make one with vocabulary.new_mask(rows)");
     }
@@ -102,9 +110,9 @@ class Matrix {
 
   void require_width(const TokenTable& tokens) const {
     if (num_columns() == tokens.num_words()) return;
-    fail("has shape (" + std::to_string(num_rows()) + ", " + std::to_string(num_columns()) + "), but a vocabulary of " +
-         std::to_string(tokens.size()) + " tokens needs " + std::to_string(tokens.num_words()) +
-         " words a row: make one with vocabulary.new_mask(rows)");
+    fail("has shape (" + std::to_string(num_rows()) + ", " + std::to_string(num_columns()) +
+         "), but a vocabulary of " + std::to_string(tokens.size()) + " tokens needs " +
+         std::to_string(tokens.num_words()) + " words a row: make one with vocabulary.new_mask(rows)");
   }
 
  private:
@@ -146,16 +154,20 @@ struct PinnedJob {
   }
 };
 
-Handle<Engine> make_engine(const nb::list& tokens, u32 size, u64 max_states, std::size_t lexicon_bytes, std::size_t machine_bytes) {
+Handle<Engine> make_engine(const nb::list& tokens, u32 size, u64 max_states, std::size_t lexicon_bytes,
+                           std::size_t machine_bytes) {
   std::vector<std::string_view> texts;
   texts.reserve(tokens.size());
   for (const nb::handle token : tokens) {
     if (!token.is_none() && !nb::isinstance<nb::bytes>(token)) {
-      throw nb::type_error(("token " + std::to_string(texts.size()) + " must be bytes or None, not " + text_of(token.type())).c_str());
+      throw nb::type_error(
+          ("token " + std::to_string(texts.size()) + " must be bytes or None, not " + text_of(token.type()))
+              .c_str());
     }
     texts.push_back(token.is_none() ? std::string_view() : view(nb::borrow<nb::bytes>(token)));
   }
-  return {std::make_shared<Engine>(texts, size, CacheLimits{saturate(max_states), lexicon_bytes, machine_bytes})};
+  return {
+      std::make_shared<Engine>(texts, size, CacheLimits{saturate(max_states), lexicon_bytes, machine_bytes})};
 }
 
 template <class Work>
@@ -163,8 +175,9 @@ auto compiling(const Engine& engine, Work work) {
   try {
     return work();
   } catch (const LimitError& error) {
-    refuse(describe_limit(error, engine.limits().max_states),
-           "simplify the constraint, or give the Vocabulary limits=Limits(max_states=...) with a higher value");
+    refuse(
+        describe_limit(error, engine.limits().max_states),
+        "simplify the constraint, or give the Vocabulary limits=Limits(max_states=...) with a higher value");
   }
 }
 
@@ -178,19 +191,22 @@ Handle<CompiledGrammar> make_grammar(const Handle<Engine>& engine, const nb::byt
   });
   if (!compiling(*engine.self, [&] { return build.get_future().get(); })) {
     refuse("the constraint is unsatisfiable: no text that this vocabulary can spell fits it",
-           "look for parts that contradict each other, recursion with no way out, or a character or token that the vocabulary lacks");
+           "look for parts that contradict each other, recursion with no way out, or a character or token "
+           "that the vocabulary lacks");
   }
   return {grammar};
 }
 
 // Whether the text, or else any text, fits; and the states that were searched.
-std::pair<bool, u64> terminal_accepts(const Handle<Engine>& engine, const nb::bytes& code, u32 low, u32 high, const std::optional<nb::bytes>& text) {
+std::pair<bool, u64> terminal_accepts(const Handle<Engine>& engine, const nb::bytes& code, u32 low, u32 high,
+                                      const std::optional<nb::bytes>& text) {
   const auto lexicon = engine->lexicon();
   u64 num_visits = 0;
   const bool fits = compiling(*engine.self, [&] {
     Position at = lexicon->terminals().start(view(code), Spelling::Text, saturate(low), high, num_visits);
     if (!at.state || !text) return at.state != nullptr;
-    return std::ranges::all_of(view(*text), [&](u8 byte) { return lexicon->terminals().step(at, byte); }) && at.can_end();
+    return std::ranges::all_of(view(*text), [&](u8 byte) { return lexicon->terminals().step(at, byte); }) &&
+           at.can_end();
   });
   return {fits, num_visits};
 }
@@ -203,7 +219,8 @@ PinnedJob* submit(Pool& pool, const nb::list& matchers, nb::handle mask, nb::han
   const auto column = [&](nb::handle values, const char* name) {
     const nb::tuple copy = values.is_none() ? nb::tuple() : nb::tuple(values);
     if (values.is_none() || copy.size() == held.size()) return copy;
-    throw std::invalid_argument(std::to_string(held.size()) + " matchers need as many " + name + ", not " + std::to_string(copy.size()));
+    throw std::invalid_argument(std::to_string(held.size()) + " matchers need as many " + name + ", not " +
+                                std::to_string(copy.size()));
   };
   const nb::tuple token_ids = column(tokens, "tokens"), row_ids = column(rows, "rows");
   std::vector<Job::Row> work(held.size());
@@ -216,7 +233,9 @@ PinnedJob* submit(Pool& pool, const nb::list& matchers, nb::handle mask, nb::han
     taken[row] = true;
     if (held[i].is_none()) continue;
     const nb::handle item = held[i];
-    if (!item.type().is(cursor_type) || !nb::inst_ready(item)) throw nb::type_error("the native pool takes native matchers only");
+    if (!item.type().is(cursor_type) || !nb::inst_ready(item)) {
+      throw nb::type_error("the native pool takes native matchers only");
+    }
     const Cursor& cursor = *nb::inst_ptr<Cursor>(item);
     work[i].matcher = cursor.self.get();
     matrix.require_width(cursor.tokens);
@@ -226,10 +245,13 @@ PinnedJob* submit(Pool& pool, const nb::list& matchers, nb::handle mask, nb::han
   return pinned.release();
 }
 
-void apply_rows(nb::handle logits_array, nb::handle mask_array, u32 fill, const std::optional<std::vector<Py_ssize_t>>& rows) {
+void apply_rows(nb::handle logits_array, nb::handle mask_array, u32 fill,
+                const std::optional<std::vector<Py_ssize_t>>& rows) {
   const Matrix logits(logits_array, "logits array", true), mask(mask_array, "mask", false);
   mask.require_int32();
-  if (logits.item_size() != 2 && logits.item_size() != 4) throw nb::type_error("logits must be 16 or 32 bits wide");
+  if (logits.item_size() != 2 && logits.item_size() != 4) {
+    throw nb::type_error("logits must be 16 or 32 bits wide");
+  }
   std::vector<std::pair<void*, const u32*>> pairs(rows ? rows->size() : logits.num_rows());
   for (std::size_t i = 0; i < pairs.size(); ++i) {
     const Py_ssize_t row = rows ? (*rows)[i] : static_cast<Py_ssize_t>(i);
@@ -239,7 +261,8 @@ void apply_rows(nb::handle logits_array, nb::handle mask_array, u32 fill, const 
     if (logits.item_size() == 4) {
       apply_mask(static_cast<u32*>(values), logits.num_columns(), {bits, mask.num_columns()}, fill);
     } else {
-      apply_mask(static_cast<u16*>(values), logits.num_columns(), {bits, mask.num_columns()}, static_cast<u16>(fill));
+      apply_mask(static_cast<u16*>(values), logits.num_columns(), {bits, mask.num_columns()},
+                 static_cast<u16>(fill));
     }
   }
 }
@@ -275,10 +298,14 @@ void bind_matcher(nb::module_& module) {
             self->fill_mask(matrix.row<u32>(integer(row)));
           },
           "mask"_a.none(), "row"_a = 0)
-      .def("accept", [](Self self, nb::handle token) { return self->accept(token_id(token, self.tokens)); }, "token"_a.none())
+      .def(
+          "accept", [](Self self, nb::handle token) { return self->accept(token_id(token, self.tokens)); },
+          "token"_a.none())
       .def("rollback",
            [](Self self, nb::handle count) {
-             if (integer(count) < 0) throw std::invalid_argument("cannot roll back a negative number of tokens");
+             if (integer(count) < 0) {
+               throw std::invalid_argument("cannot roll back a negative number of tokens");
+             }
              self->rollback(integer(count));
            })
       .def("fork", [](Self self) { return Cursor{self->fork()}; })
@@ -291,7 +318,8 @@ void bind_matcher(nb::module_& module) {
              const std::string forced = self->forced_bytes();
              return nb::bytes(forced.data(), forced.size());
            })
-      .def("can_span", [](Self self, const nb::bytes& prefix, std::size_t start) { return self->can_span(view(prefix), start); })
+      .def("can_span", [](Self self, const nb::bytes& prefix,
+                          std::size_t start) { return self->can_span(view(prefix), start); })
       .def("completion", completion);
 }
 
@@ -304,7 +332,9 @@ void bind_pool(nb::module_& module) {
            })
       .def("spans", [](const PinnedJob& self) {
         std::vector<std::tuple<u32, std::int64_t, std::int64_t>> spans;
-        for (const Job::Span& span : self.job->spans()) spans.emplace_back(span.thread, span.start_ns, span.end_ns);
+        for (const Job::Span& span : self.job->spans()) {
+          spans.emplace_back(span.thread, span.start_ns, span.end_ns);
+        }
         return spans;
       });
 
@@ -342,7 +372,8 @@ NB_MODULE(_core, module) {
       .def("matcher", [](const Handle<CompiledGrammar>& self, const nb::tuple& stop_tokens) {
         std::vector<u32> stops;
         for (const nb::handle token : stop_tokens) stops.push_back(token_id(token, self->engine().tokens()));
-        return Cursor{compiling(self->engine(), [&] { return std::make_shared<Matcher>(self.self, std::move(stops)); })};
+        return Cursor{compiling(self->engine(),
+                                [&] { return std::make_shared<Matcher>(self.self, std::move(stops)); })};
       });
 
   bind_matcher(module);

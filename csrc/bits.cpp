@@ -17,7 +17,8 @@ void apply_plainly(Logit* logits, std::size_t begin, std::size_t end, std::span<
       std::fill_n(logits + begin, count, fill);
       continue;
     }
-    for (u32 banned = ~word; banned && static_cast<std::size_t>(std::countr_zero(banned)) < count; banned &= banned - 1) {
+    for (u32 banned = ~word; banned && static_cast<std::size_t>(std::countr_zero(banned)) < count;
+         banned &= banned - 1) {
       logits[begin + std::countr_zero(banned)] = fill;
     }
   }
@@ -38,9 +39,11 @@ template <class Logit>
 MASKAHEAD_AVX2 void apply_vectors(Logit* logits, std::span<const u32> mask, Logit fill) {
   constexpr bool kWide = sizeof(Logit) == 4;
   constexpr unsigned kLanes = 32 / sizeof(Logit);
-  const __m256i filler = kWide ? _mm256_set1_epi32(static_cast<int>(fill)) : _mm256_set1_epi16(static_cast<short>(fill));
-  const __m256i lane_bits = kWide ? _mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128)
-                                  : _mm256_setr_epi16(1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, -32768);
+  const __m256i filler =
+      kWide ? _mm256_set1_epi32(static_cast<int>(fill)) : _mm256_set1_epi16(static_cast<short>(fill));
+  const __m256i lane_bits =
+      kWide ? _mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128)
+            : _mm256_setr_epi16(1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, -32768);
   for (const u32 word : mask) {
     auto* vector = reinterpret_cast<__m256i*>(logits);
     logits += 32;
@@ -50,9 +53,11 @@ MASKAHEAD_AVX2 void apply_vectors(Logit* logits, std::span<const u32> mask, Logi
         _mm256_storeu_si256(vector, filler);
         continue;
       }
-      const __m256i bits = kWide ? _mm256_set1_epi32(static_cast<int>(word >> shift)) : _mm256_set1_epi16(static_cast<short>(word >> shift));
+      const __m256i bits = kWide ? _mm256_set1_epi32(static_cast<int>(word >> shift))
+                                 : _mm256_set1_epi16(static_cast<short>(word >> shift));
       const __m256i picked = _mm256_and_si256(bits, lane_bits);
-      const __m256i keep = kWide ? _mm256_cmpeq_epi32(picked, lane_bits) : _mm256_cmpeq_epi16(picked, lane_bits);
+      const __m256i keep =
+          kWide ? _mm256_cmpeq_epi32(picked, lane_bits) : _mm256_cmpeq_epi16(picked, lane_bits);
       _mm256_storeu_si256(vector, _mm256_blendv_epi8(filler, _mm256_loadu_si256(vector), keep));
     }
   }
@@ -84,7 +89,11 @@ void or_into(u32* row, const u32* bits, std::size_t num_words) {
   for (; done < num_words; ++done) row[done] |= bits[done];
 }
 
-void apply_mask(u32* logits, std::size_t num_logits, std::span<const u32> mask, u32 fill) { apply(logits, num_logits, mask, fill); }
-void apply_mask(u16* logits, std::size_t num_logits, std::span<const u32> mask, u16 fill) { apply(logits, num_logits, mask, fill); }
+void apply_mask(u32* logits, std::size_t num_logits, std::span<const u32> mask, u32 fill) {
+  apply(logits, num_logits, mask, fill);
+}
+void apply_mask(u16* logits, std::size_t num_logits, std::span<const u32> mask, u16 fill) {
+  apply(logits, num_logits, mask, fill);
+}
 
 }  // namespace maskahead

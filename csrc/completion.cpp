@@ -18,7 +18,9 @@ std::array<u8, 256> bytes_by_preference() {
   std::array<u8, 256> order;
   auto next = std::ranges::copy(kFirst, order.begin()).out;
   for (unsigned i = 0; i < 256; ++i) {
-    if (const u8 byte = static_cast<u8>(i + ' '); kFirst.find(static_cast<char>(byte)) == kFirst.npos) *next++ = byte;
+    if (const u8 byte = static_cast<u8>(i + ' '); kFirst.find(static_cast<char>(byte)) == kFirst.npos) {
+      *next++ = byte;
+    }
   }
   return order;
 }
@@ -27,7 +29,8 @@ u32 estimate(const Item& item) {
   u32 head = item.word ? item.word->to_end : 0;
   if (item.kind == Item::Kind::Terminal) {
     const StateKey& key = item.at.state->key;
-    const u32 quotes = key.spelling == Spelling::Text || key.phase == Phase::End ? 0 : 1 + (key.phase == Phase::Open);
+    const u32 quotes =
+        key.spelling == Spelling::Text || key.phase == Phase::End ? 0 : 1 + (key.phase == Phase::Open);
     head = plus(std::max(item.at.low, item.at.state->lengths.sure_min), quotes + minus(key.left, 1));
   }
   return plus(head, item.tail->cost);
@@ -47,15 +50,17 @@ std::vector<u32> Machine::completion(std::span<const Item> items, std::string_vi
 
   const auto offer = [&](const Item& item, u32 parent, u32 symbol) {
     const u32 depth = parent == kUnbounded ? 0 : visits[parent].depth + 1;
-    const std::array key{hash_word(item.kind), hash_word(item.at.state), u64{item.at.low} << 32 | item.at.high,
-                         hash_word(item.word), hash_word(item.tail)};
+    const std::array key{hash_word(item.kind), hash_word(item.at.state),
+                         u64{item.at.low} << 32 | item.at.high, hash_word(item.word), hash_word(item.tail)};
     if (!seen.insert(key).second) return;
     // A key's cost is in its frame's until the key ends, so aim for the frame as it will be then.
     u64 left = estimate(item);
     if (item.kind == Item::Kind::Keys) {
       left = kUnbounded;
       for (u32 sorted = item.word->first; sorted < item.word->end; ++sorted) {
-        if (const Tail* after = after_field(item.tail, sorted)) left = std::min<u64>(left, u64{after->cost} + item.word->to_end);
+        if (const Tail* after = after_field(item.tail, sorted)) {
+          left = std::min<u64>(left, u64{after->cost} + item.word->to_end);
+        }
       }
     }
     queue.push({depth + 2 * left, left, visits.size()});
@@ -63,7 +68,9 @@ std::vector<u32> Machine::completion(std::span<const Item> items, std::string_vi
   };
   const auto path_to = [&](u32 index) {
     std::vector<u32> symbols(visits[index].depth);
-    for (; visits[index].depth > 0; index = visits[index].parent) symbols[visits[index].depth - 1] = visits[index].symbol;
+    for (; visits[index].depth > 0; index = visits[index].parent) {
+      symbols[visits[index].depth - 1] = visits[index].symbol;
+    }
     return symbols;
   };
 
@@ -90,9 +97,13 @@ std::vector<u32> Machine::completion(std::span<const Item> items, std::string_vi
       bytes |= expansion.first_bytes;
       for (const Item& head : expansion.heads) {
         if (head.kind != Item::Kind::Tokens) continue;
-        const auto unlisted = [&](u32 token) { return !std::ranges::binary_search(head.tokens->tokens, token); };
+        const auto unlisted = [&](u32 token) {
+          return !std::ranges::binary_search(head.tokens->tokens, token);
+        };
         const auto with_text = lexicon_->tokens().trie().subtree_tokens(Trie::kRoot);
-        offer({.tail = head.tail}, index, 256 + (head.tokens->negated ? *std::ranges::find_if(with_text, unlisted) : head.tokens->tokens[0]));
+        offer({.tail = head.tail}, index,
+              256 + (head.tokens->negated ? *std::ranges::find_if(with_text, unlisted)
+                                          : head.tokens->tokens[0]));
       }
     }
     for (const u8 byte : kOrder) {

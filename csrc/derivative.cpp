@@ -48,7 +48,9 @@ MoveList transform(Moves moves, Change change) {
   return zip(moves, moves, [&](const Regex* to, const Regex*) { return change(to); });
 }
 
-bool may_match_nothing(const Regex* regex) { return regex->nullable || (regex->looks_ahead && regex->lengths.min == 0); }
+bool may_match_nothing(const Regex* regex) {
+  return regex->nullable || (regex->looks_ahead && regex->lengths.min == 0);
+}
 
 }  // namespace
 
@@ -85,7 +87,8 @@ MoveList Regexes::merge(const std::vector<Moves>& arms) {
   for (const Moves arm : arms) {
     std::size_t begin = 0;
     for (const Move& move : arm) {
-      const std::size_t end = std::lower_bound(ends.begin() + begin, ends.end(), move.last) - ends.begin() + 1;
+      const std::size_t end =
+          std::lower_bound(ends.begin() + begin, ends.end(), move.last) - ends.begin() + 1;
       if (move.to != nothing_) {
         spend(end - begin);
         for (std::size_t i = begin; i < end; ++i) targets[i].push_back(move.to);
@@ -119,10 +122,13 @@ MoveList Regexes::derive_leaf(const Regex* regex) {
   for (const CharRange& range : regex->ranges) add(range.first, range.last, empty_, otherwise);
   if (regex->kind == Kind::Multiple) {
     for (u32 digit = 0; digit < 10; ++digit) {
-      add('0' + digit, '0' + digit, sibling(static_cast<u32>((u64{regex->low} * 10 + digit) % regex->high)), otherwise);
+      add('0' + digit, '0' + digit, sibling(static_cast<u32>((u64{regex->low} * 10 + digit) % regex->high)),
+          otherwise);
     }
   } else if (regex->kind == Kind::Dfa) {
-    for (const auto& [first, last, target] : regex->dfa[regex->low].moves) add(first, last, sibling(target), otherwise);
+    for (const auto& [first, last, target] : regex->dfa[regex->low].moves) {
+      add(first, last, sibling(target), otherwise);
+    }
   }
   if (out.empty() || out.back().last < kMaxChar) append(out, kMaxChar, otherwise);
   return out;
@@ -153,7 +159,9 @@ void Regexes::derive(const Regex* regex) {
     }
     case Kind::And:
       moves = {{kMaxChar, anything_}};
-      for (const Regex* part : parts) moves = zip(moves, part->moves, [&](auto* a, auto* b) { return both({a, b}); });
+      for (const Regex* part : parts) {
+        moves = zip(moves, part->moves, [&](auto* a, auto* b) { return both({a, b}); });
+      }
       break;
     case Kind::Not: moves = transform(parts[0]->moves, [&](auto* to) { return complement(to); }); break;
     case Kind::Repeat: {
@@ -177,7 +185,8 @@ void Regexes::derive(const Regex* regex) {
     default: moves = derive_leaf(regex);
   }
   if (regex->kind == Kind::Not || regex->kind == Kind::Multiple || regex->kind == Kind::Dfa) {
-    moves = zip(moves, any_char_->moves, [&](auto* to, auto* scalar) { return scalar == nothing_ ? nothing_ : to; });
+    moves = zip(moves, any_char_->moves,
+                [&](auto* to, auto* scalar) { return scalar == nothing_ ? nothing_ : to; });
   }
   spend(moves.size() + left.size());
   const std::lock_guard lock(mutex_);
@@ -188,8 +197,12 @@ void Regexes::derive(const Regex* regex) {
 }
 
 u32 Regexes::witness(const Regex* start, bool afresh) {
-  const auto settled = [&](const Regex* r) { return r->lengths.any_sure() || r == nothing_ || (r->searched && !afresh); };
-  const auto length = [](const Regex* r) { return r->lengths.any_sure() ? r->lengths.sure_min : r->witness.load(); };
+  const auto settled = [&](const Regex* r) {
+    return r->lengths.any_sure() || r == nothing_ || (r->searched && !afresh);
+  };
+  const auto length = [](const Regex* r) {
+    return r->lengths.any_sure() ? r->lengths.sure_min : r->witness.load();
+  };
   if (settled(start)) return length(start);
 
   struct Visit {

@@ -15,7 +15,8 @@ class Builder {
 
   u32 decide(u32 level, std::vector<u32> next) {
     if (std::ranges::count(next, next[0]) == static_cast<std::ptrdiff_t>(next.size())) return next[0];
-    const auto [known, added] = interned_.try_emplace({level, std::move(next)}, static_cast<u32>(decisions.size()));
+    const auto [known, added] =
+        interned_.try_emplace({level, std::move(next)}, static_cast<u32>(decisions.size()));
     if (added) decisions.push_back({level, arena_.copy(known->first.second)});
     return known->second;
   }
@@ -31,7 +32,9 @@ class Builder {
     const Diagram::Decision x = decisions[a], y = decisions[b];
     const u32 level = std::min(x.level, y.level);
     std::vector<u32> next((x.level == level ? x : y).next.size());
-    if ((work_ += next.size()) > std::size_t{16} * max_states_) throw LimitError("the condition on an object's keys");
+    if ((work_ += next.size()) > std::size_t{16} * max_states_) {
+      throw LimitError("the condition on an object's keys");
+    }
     for (std::size_t i = 0; i < next.size(); ++i) {
       next[i] = apply(op, x.level == level ? x.next[i] : a, y.level == level ? y.next[i] : b);
     }
@@ -50,7 +53,8 @@ class Builder {
 
 }  // namespace
 
-Diagram read_diagram(WordReader& reader, u32 num_nodes, std::span<const u32> num_options, u32 max_states, Arena& arena) {
+Diagram read_diagram(WordReader& reader, u32 num_nodes, std::span<const u32> num_options, u32 max_states,
+                     Arena& arena) {
   Builder builder(max_states, arena);
   // Members that the formula mentions together end up adjacent, which tends to keep the diagram narrow.
   std::vector<u32> members, nodes;
@@ -71,7 +75,9 @@ Diagram read_diagram(WordReader& reader, u32 num_nodes, std::span<const u32> num
     for (u32& operand : operands) operand = nodes[reader.below(nodes.size())];
     WordReader::require(op != kNot || num_operands == 1);
     u32 result = op == kNot ? builder.apply(kNot, operands[0], operands[0]) : op == kAll;
-    for (std::size_t k = operands.size(); op != kNot && k-- > 0;) result = builder.apply(op, operands[k], result);
+    for (std::size_t k = operands.size(); op != kNot && k-- > 0;) {
+      result = builder.apply(op, operands[k], result);
+    }
     nodes.push_back(result);
   }
   return {arena.copy(members), arena.copy(builder.decisions), nodes.back()};

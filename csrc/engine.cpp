@@ -25,7 +25,8 @@ std::shared_ptr<Lexicon> Engine::lexicon() {
   return lexicon_;
 }
 
-std::shared_ptr<Machine> Engine::machine(const std::shared_ptr<const std::string>& program, std::weak_ptr<Machine>& slot) {
+std::shared_ptr<Machine> Engine::machine(const std::shared_ptr<const std::string>& program,
+                                         std::weak_ptr<Machine>& slot) {
   const std::shared_ptr<Lexicon> current = lexicon();
   std::unique_lock lock(mutex_);
   if (auto known = slot.lock(); known && !known->retired()) return known;

@@ -24,7 +24,8 @@ class Engine {
   const CacheLimits& limits() const { return limits_; }
   std::shared_ptr<Lexicon> lexicon();
   // The machine in `slot` if it is still current, or else a new one, which is put there.
-  std::shared_ptr<Machine> machine(const std::shared_ptr<const std::string>& program, std::weak_ptr<Machine>& slot);
+  std::shared_ptr<Machine> machine(const std::shared_ptr<const std::string>& program,
+                                   std::weak_ptr<Machine>& slot);
   // Bytes in the current lexicon, and in the machines that are kept.
   std::pair<std::size_t, std::size_t> num_bytes();
 

@@ -122,10 +122,13 @@ class Machine::Expander {
   void open(const Node* node, const Tail* next) {
     if (++work_ > std::size_t{16} * machine_.max_states_) throw LimitError("the number of ways to go on");
     switch (node->kind) {
-      case Node::Kind::Words: return heads_.push_back({.kind = Item::Kind::Words, .word = machine_.words_of(node), .tail = next});
+      case Node::Kind::Words:
+        return heads_.push_back({.kind = Item::Kind::Words, .word = machine_.words_of(node), .tail = next});
       case Node::Kind::Terminal:
-        return heads_.push_back({.kind = Item::Kind::Terminal, .at = node->start, .mark = node->max_tokens, .tail = next});
-      case Node::Kind::Tokens: return heads_.push_back({.kind = Item::Kind::Tokens, .tokens = node, .tail = next});
+        return heads_.push_back(
+            {.kind = Item::Kind::Terminal, .at = node->start, .mark = node->max_tokens, .tail = next});
+      case Node::Kind::Tokens:
+        return heads_.push_back({.kind = Item::Kind::Tokens, .tokens = node, .tail = next});
       case Node::Kind::Choice:
         for (const Node* arm : node->parts) enter(arm, next);
         return;
@@ -149,7 +152,9 @@ class Machine::Expander {
   void add_keys(const Tail* key) {
     const Progress& progress = *key->progress;
     const Frame& frame = *progress.node->frame;
-    if (progress.admits_field) heads_.push_back({.kind = Item::Kind::Keys, .word = machine_.words_of(progress.node), .tail = key});
+    if (progress.admits_field) {
+      heads_.push_back({.kind = Item::Kind::Keys, .word = machine_.words_of(progress.node), .tail = key});
+    }
     for (const u32 member : progress.extras) {
       Item head{.kind = Item::Kind::Terminal, .at = frame.members[member].terminal->start};
       head.word = progress.seen->num_children ? progress.seen : nullptr;

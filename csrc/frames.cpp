@@ -6,7 +6,8 @@ namespace maskahead {
 const Progress* Machine::progress(const Node* node, const Tally& tally, const WordNode* seen, bool unsure) {
   const u64 hash = hash_range(hash_of(node, seen, unsure), tally.words());
   const auto same = [&](const Progress& other) {
-    return other.node == node && other.seen == seen && other.unsure == unsure && std::ranges::equal(other.tally, tally.words());
+    return other.node == node && other.seen == seen && other.unsure == unsure &&
+           std::ranges::equal(other.tally, tally.words());
   };
   if (const Progress* known = progresses_.find(hash, same)) return known;
 
@@ -42,7 +43,9 @@ const Progress* Machine::progress(const Node* node, const Tally& tally, const Wo
 
 bool Machine::admits_key(const Progress& progress, u32 first, u32 end) const {
   for (; first < end; first = (first | 31) + 1) {
-    if (const u32 bits = progress.fields[first / 32] >> (first % 32)) return first + std::countr_zero(bits) < end;
+    if (const u32 bits = progress.fields[first / 32] >> (first % 32)) {
+      return first + std::countr_zero(bits) < end;
+    }
   }
   return false;
 }
@@ -52,7 +55,8 @@ const Tail* Machine::after_key(const Tail* at, u32 member, u32 option, const Wor
   const Frame& frame = *node->frame;
   Tally tally(frame, at->progress->tally);
   tally.add(member, option);
-  const Tail* rest = intern(Tail::Kind::Frame, nullptr, 0, progress(node, tally, seen, unsure || at->progress->unsure), at->next);
+  const Tail* rest = intern(Tail::Kind::Frame, nullptr, 0,
+                            progress(node, tally, seen, unsure || at->progress->unsure), at->next);
   return enter(frame.colon, enter(frame.members[member].values[option], enter(frame.gap, rest)));
 }
 

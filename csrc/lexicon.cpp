@@ -4,8 +4,8 @@ namespace maskahead {
 namespace {
 
 // Sizes in tokens, tuned with benchmarks/masks.py.
-constexpr std::size_t kListedTokens = 384;    // more than these are quicker as a bitset
-constexpr std::size_t kWorthRun = 192;        // a subtree this large repays finding its state's Run
+constexpr std::size_t kListedTokens = 384;  // more than these are quicker as a bitset
+constexpr std::size_t kWorthRun = 192;      // a subtree this large repays finding its state's Run
 constexpr std::size_t kWorthSlice = 2048;
 constexpr std::size_t kWorthOwnSplit = 1024;  // an exit this large is not merged with the others
 constexpr u32 kSliceWeight = 400;
@@ -36,7 +36,8 @@ void add_within(const Trie& trie, u32 node, const Classes& classes, u32* bits) {
   });
 }
 
-void add_suffixes(const Trie& trie, u32 node, u32 depth, const TokenTable& tokens, std::vector<Trie::Entry>& out) {
+void add_suffixes(const Trie& trie, u32 node, u32 depth, const TokenTable& tokens,
+                  std::vector<Trie::Entry>& out) {
   for (const u32 token : trie.own_tokens(node)) {
     const std::string_view text = tokens.text(token);
     out.push_back({text.substr(text.size() - depth), token});
@@ -53,9 +54,10 @@ class Lexicon::Splitter {
       : terminals_(lexicon.terminals_), trie_(*place.trie) {
     const Trie::Node& root = trie_.node(Trie::kRoot);
     const bool at_root = place.node == Trie::kRoot;
-    const bool after_one_char = place.node - root.first_child < root.num_children && trie_.byte(place.node) < 0x80;
-    if (place.trie == lexicon.root().trie && (at_root || after_one_char) && at.state->key.phase == Phase::Boundary &&
-        trie_.tokens_below(place.node).size() >= kWorthSlice) {
+    const bool after_one_char =
+        place.node - root.first_child < root.num_children && trie_.byte(place.node) < 0x80;
+    if (place.trie == lexicon.root().trie && (at_root || after_one_char) &&
+        at.state->key.phase == Phase::Boundary && trie_.tokens_below(place.node).size() >= kWorthSlice) {
       const Run& run = terminals_.run(at.state);
       reach_ = reach_of(run, at);
       // Only a quoted terminal is sure not to end among the characters that are cut off.
@@ -78,7 +80,8 @@ class Lexicon::Splitter {
 
  private:
   void note_run(const Run& run, u32 depth, u32 height, const Position& at) {
-    horizon = std::max({horizon, plus(depth + std::min(height, run.depth), run.max_to_end), plus(depth, at.low)});
+    horizon =
+        std::max({horizon, plus(depth + std::min(height, run.depth), run.max_to_end), plus(depth, at.low)});
   }
 
   void take(std::span<const u32> tokens) {
@@ -87,11 +90,14 @@ class Lexicon::Splitter {
     }
   }
 
-  // Returns whether every token below `node` is inside. `in_slice`: the path so far is of the slice's classes.
+  // Returns whether every token below `node` is inside. `in_slice`: the path so far is of the slice's
+  // classes.
   bool walk(u32 node, const Position& at, u32 depth, bool in_slice) {
     const bool at_boundary = at.state->key.phase == Phase::Boundary;
     const Run* run = at.state->run.load(std::memory_order_acquire);
-    if (!run && at_boundary && trie_.tokens_below(node).size() >= kWorthRun && depth > 0) run = &terminals_.run(at.state);
+    if (!run && at_boundary && trie_.tokens_below(node).size() >= kWorthRun && depth > 0) {
+      run = &terminals_.run(at.state);
+    }
     const u32 reach = run && at_boundary ? reach_of(*run, at).num_chars : 0;
     const Row& row = terminals_.row(at.state);
     bool all_inside = true;
@@ -116,7 +122,9 @@ class Lexicon::Splitter {
         return;
       }
       const Lengths& left = next.state->lengths;
-      horizon = std::max(horizon, left.sure_max < next.low ? kUnbounded : plus(depth + 1, std::max(left.sure_min, next.low)));
+      horizon =
+          std::max(horizon, left.sure_max < next.low ? kUnbounded
+                                                     : plus(depth + 1, std::max(left.sure_min, next.low)));
       take(trie_.own_tokens(child));
       const bool stays = in_slice && classes_.has(class_of(byte));
       if (below.num_children == 0 || walk(child, next, depth + 1, stays)) return;
@@ -144,13 +152,16 @@ const Split* Lexicon::split(Position position, Place place, bool compute) {
     if (position.low > longest) position.low = longest, position.high = kUnbounded;
   }
   const Split* unlimited = exact_split({position.state, position.low, kUnbounded}, place, compute);
-  return !unlimited || position.high >= unlimited->horizon ? unlimited : exact_split(position, place, compute);
+  return !unlimited || position.high >= unlimited->horizon ? unlimited
+                                                           : exact_split(position, place, compute);
 }
 
 const Split* Lexicon::exact_split(Position position, Place place, bool compute) {
-  const bool plain =
-      position.low == 0 && position.high == kUnbounded && place.node == Trie::kRoot && place.trie == root().trie;
-  if (const Split* known = plain ? position.state->plain_split.load(std::memory_order_acquire) : nullptr) return known;
+  const bool plain = position.low == 0 && position.high == kUnbounded && place.node == Trie::kRoot &&
+                     place.trie == root().trie;
+  if (const Split* known = plain ? position.state->plain_split.load(std::memory_order_acquire) : nullptr) {
+    return known;
+  }
   const u64 hash = hash_of(position.state, u64{position.low} << 32 | position.high, place.trie, place.node);
   const auto same = [&](const Split& split) {
     return split.position == position && split.place.trie == place.trie && split.place.node == place.node;
@@ -160,7 +171,8 @@ const Split* Lexicon::exact_split(Position position, Place place, bool compute) 
   Splitter walk(*this, position, place);
   const u32* bits = walk.base;
   if (walk.inside.size() > kListedTokens) {
-    std::vector<u32> all = bits ? std::vector<u32>(bits, bits + tokens_->num_words()) : std::vector<u32>(tokens_->num_words());
+    std::vector<u32> all =
+        bits ? std::vector<u32>(bits, bits + tokens_->num_words()) : std::vector<u32>(tokens_->num_words());
     for (const u32 token : walk.inside) set_bit(all.data(), token);
     bits = intern_bits(all);
     walk.inside.clear();
@@ -169,7 +181,8 @@ const Split* Lexicon::exact_split(Position position, Place place, bool compute) 
 
   const std::lock_guard lock(mutex_);
   if (const Split* known = splits_.find(hash, same)) return known;
-  const Split* split = arena_.make<Split>(hash, position, place, bits, arena_.copy(walk.inside), exits, walk.horizon);
+  const Split* split =
+      arena_.make<Split>(hash, position, place, bits, arena_.copy(walk.inside), exits, walk.horizon);
   if (plain) position.state->plain_split.store(split, std::memory_order_release);
   return splits_.insert(split, arena_);
 }
@@ -196,7 +209,8 @@ const u32* Lexicon::slice(const Classes& classes, u32 node, u32 max_chars) {
 
 // States that differ only far ahead have equal bitsets. Sharing them keeps the hot ones in the CPU's cache.
 const u32* Lexicon::intern_bits(const std::vector<u32>& bits) {
-  const u64 hash = std::hash<std::string_view>{}({reinterpret_cast<const char*>(bits.data()), bits.size() * sizeof(u32)});
+  const u64 hash =
+      std::hash<std::string_view>{}({reinterpret_cast<const char*>(bits.data()), bits.size() * sizeof(u32)});
   const auto same = [&](const Bitset& other) { return std::equal(bits.begin(), bits.end(), other.bits); };
   if (const Bitset* known = bitsets_.find(hash, same)) return known->bits;
   const std::lock_guard lock(mutex_);
@@ -205,10 +219,14 @@ const u32* Lexicon::intern_bits(const std::vector<u32>& bits) {
 
 const Exits* Lexicon::intern_exits(const Trie* trie, const std::vector<u32>& nodes) {
   const u64 hash = hash_range(hash_of(trie), nodes);
-  const auto same = [&](const Exits& other) { return other.trie == trie && std::ranges::equal(other.nodes, nodes); };
+  const auto same = [&](const Exits& other) {
+    return other.trie == trie && std::ranges::equal(other.nodes, nodes);
+  };
   if (const Exits* known = exits_.find(hash, same)) return known;
   ByteSet next_bytes;
-  for (const u32 node : nodes) trie->for_children(node, [&](u32 child) { next_bytes.add(trie->byte(child)); });
+  for (const u32 node : nodes) {
+    trie->for_children(node, [&](u32 child) { next_bytes.add(trie->byte(child)); });
+  }
   const std::lock_guard lock(mutex_);
   return exits_.insert(arena_.make<Exits>(hash, trie, arena_.copy(nodes), next_bytes), arena_);
 }

@@ -21,10 +21,10 @@ struct Split {
   u64 hash;
   Position position;
   Place place;
-  const u32* bits;               // the tokens inside, if many,
-  std::span<const u32> tokens;   // and more of them
-  const Exits* exits;            // or null. The place itself is never listed
-  u32 horizon;                   // a length limit of this much or more changes nothing
+  const u32* bits;              // the tokens inside, if many,
+  std::span<const u32> tokens;  // and more of them
+  const Exits* exits;           // or null. The place itself is never listed
+  u32 horizon;                  // a length limit of this much or more changes nothing
 };
 
 class Lexicon {

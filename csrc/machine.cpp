@@ -8,14 +8,16 @@ namespace {
 
 auto head_key(const Item& item) {
   // Where the tail is not a plain continuation it is part of the head, and cannot be merged.
-  const bool bound = item.kind == Item::Kind::Keys || (item.kind == Item::Kind::Terminal && item.tail->kind == Tail::Kind::Capture);
-  return std::tuple(item.kind, hash_word(item.at.state), item.at.low, item.at.high, hash_word(item.word), item.mark,
-                    hash_word(bound ? item.tail : nullptr));
+  const bool bound = item.kind == Item::Kind::Keys ||
+                     (item.kind == Item::Kind::Terminal && item.tail->kind == Tail::Kind::Capture);
+  return std::tuple(item.kind, hash_word(item.at.state), item.at.low, item.at.high, hash_word(item.word),
+                    item.mark, hash_word(bound ? item.tail : nullptr));
 }
 
 }  // namespace
 
-Machine::Machine(std::shared_ptr<const std::string> program, std::shared_ptr<Lexicon> lexicon, u32 max_states, Arena::Total total)
+Machine::Machine(std::shared_ptr<const std::string> program, std::shared_ptr<Lexicon> lexicon, u32 max_states,
+                 Arena::Total total)
     : program_(std::move(program)),
       lexicon_(std::move(lexicon)),
       terminals_(lexicon_->terminals()),
@@ -34,10 +36,13 @@ void Machine::retire() {
   arena_.leave_total();
 }
 
-const Tail* Machine::intern(Tail::Kind kind, const Node* node, u32 index, const Progress* progress, const Tail* next) {
-  const u64 hash = hash_of(u64{index} << 8 | static_cast<u8>(kind), hash_word(node) ^ hash_word(progress), next);
+const Tail* Machine::intern(Tail::Kind kind, const Node* node, u32 index, const Progress* progress,
+                            const Tail* next) {
+  const u64 hash =
+      hash_of(u64{index} << 8 | static_cast<u8>(kind), hash_word(node) ^ hash_word(progress), next);
   const auto same = [&](const Tail& tail) {
-    return tail.kind == kind && tail.index == index && tail.node == node && tail.progress == progress && tail.next == next;
+    return tail.kind == kind && tail.index == index && tail.node == node && tail.progress == progress &&
+           tail.next == next;
   };
   if (const Tail* known = tails_.find(hash, same)) return known;
   u32 cost = progress ? progress->cost : kind == Tail::Kind::Enter ? node->cost : 0;
@@ -49,7 +54,8 @@ const Tail* Machine::intern(Tail::Kind kind, const Node* node, u32 index, const 
   const std::lock_guard lock(mutex_);
   if (const Tail* known = tails_.find(hash, same)) return known;
   const std::span<const Tail* const> none;
-  return tails_.insert(arena_.make<Tail>(kind, index, node, progress, next, none, hash, plus(cost, next->cost)), arena_);
+  return tails_.insert(
+      arena_.make<Tail>(kind, index, node, progress, next, none, hash, plus(cost, next->cost)), arena_);
 }
 
 const Tail* Machine::enter(const Node* node, const Tail* next) {
@@ -81,13 +87,17 @@ const Tail* Machine::unite(std::vector<const Tail*> tails) {
   const u32 cost = std::ranges::min(tails, {}, &Tail::cost)->cost;
   const std::lock_guard lock(mutex_);
   if (const Tail* known = tails_.find(hash, same)) return known;
-  return tails_.insert(arena_.make<Tail>(Tail::Kind::Union, 0u, nullptr, nullptr, nullptr, arena_.copy(tails), hash, cost), arena_);
+  return tails_.insert(
+      arena_.make<Tail>(Tail::Kind::Union, 0u, nullptr, nullptr, nullptr, arena_.copy(tails), hash, cost),
+      arena_);
 }
 
 const WordNode* Machine::words_of(const Node* node) {
   if (const WordNode* known = node->trie.load(std::memory_order_acquire)) return known;
   const std::lock_guard lock(mutex_);
-  if (!node->trie.load(std::memory_order_relaxed)) node->trie.store(build_words(node->words, arena_), std::memory_order_release);
+  if (!node->trie.load(std::memory_order_relaxed)) {
+    node->trie.store(build_words(node->words, arena_), std::memory_order_release);
+  }
   return node->trie.load(std::memory_order_relaxed);
 }
 
@@ -116,7 +126,9 @@ bool Machine::step_terminal(Item& head, u8 byte) {
 
 // Whether a terminal has some way to end that is not one of its forbidden words.
 bool Machine::survives(const Item& start) {
-  if (!start.word || (start.at.high == kUnbounded && start.at.state->lengths.sure_max == kUnbounded)) return true;
+  if (!start.word || (start.at.high == kUnbounded && start.at.state->lengths.sure_max == kUnbounded)) {
+    return true;
+  }
   for (Items stack{start}; !stack.empty();) {
     const Item head = stack.back();
     stack.pop_back();
@@ -137,7 +149,8 @@ bool Machine::step(Item& head, u8 byte) {
     case Item::Kind::Terminal: return step_terminal(head, byte) && survives(head);
     case Item::Kind::Words: return (head.word = head.word->child(byte));
     case Item::Kind::Keys:
-      return (head.word = head.word->child(byte)) && admits_key(*head.tail->progress, head.word->first, head.word->end);
+      return (head.word = head.word->child(byte)) &&
+             admits_key(*head.tail->progress, head.word->first, head.word->end);
     default: return false;
   }
 }
@@ -163,7 +176,8 @@ void Machine::advance(std::span<const Item> items, u8 byte, std::string_view tex
     const bool terminal = head.kind == Item::Kind::Terminal;
     if (terminal && head.tail->kind == Tail::Kind::Capture) {
       head.mark = std::min(head.mark, static_cast<u32>(text.size()));
-    } else if (terminal ? head.at.state->accepting && head.at.state->lengths.max == 0 : head.word->num_children == 0) {
+    } else if (terminal ? head.at.state->accepting && head.at.state->lengths.max == 0
+                        : head.word->num_children == 0) {
       head = {.tail = exit(head, text)};  // a finished head would only tell equal places apart
     }
     out.push_back(head);
@@ -197,7 +211,8 @@ void Machine::normalize(Items& items) {
   std::ranges::sort(items, {}, head_key);
   auto kept = items.begin();
   for (auto first = items.begin(); first != items.end(); ++kept) {
-    const auto end = std::find_if(first + 1, items.end(), [&](const Item& item) { return head_key(item) != head_key(*first); });
+    const auto end = std::find_if(first + 1, items.end(),
+                                  [&](const Item& item) { return head_key(item) != head_key(*first); });
     *kept = *first;
     if (end - first > 1) {
       std::vector<const Tail*> tails;

@@ -19,10 +19,11 @@ struct Item {
   enum class Kind : u8 { Between, Words, Keys, Terminal, Tokens };  // Between: no head, only a tail
 
   Kind kind = Kind::Between;
-  Position at = {};                 // Terminal
-  const WordNode* word = nullptr;   // Words, Keys: the place in them. Terminal: in the words that it must not spell
-  const Node* tokens = nullptr;     // Tokens
-  u32 mark = kUnbounded;            // Terminal: tokens left, or where its text began if the tail captures it
+  Position at = {};  // Terminal
+  const WordNode* word =
+      nullptr;  // Words, Keys: the place in them. Terminal: in the words that it must not spell
+  const Node* tokens = nullptr;  // Tokens
+  u32 mark = kUnbounded;         // Terminal: tokens left, or where its text began if the tail captures it
   const Tail* tail = nullptr;
 };
 
@@ -50,7 +51,7 @@ struct Mask {
   std::span<const u32* const> bitsets;
   std::span<const std::span<const u32>> lists;
   std::span<const u32> doubtful;
-  u32 cost = 0;                                    // of writing it, beyond one copy
+  u32 cost = 0;  // of writing it, beyond one copy
   mutable std::atomic<u32> num_uses = 0;
   mutable std::atomic<const u32*> whole = nullptr;  // all of the above in one bitset, once it is hot
 };
@@ -83,7 +84,8 @@ using Items = std::vector<Item>;
 
 class Machine {
  public:
-  Machine(std::shared_ptr<const std::string> program, std::shared_ptr<Lexicon> lexicon, u32 max_states, Arena::Total total);
+  Machine(std::shared_ptr<const std::string> program, std::shared_ptr<Lexicon> lexicon, u32 max_states,
+          Arena::Total total);
 
   bool satisfiable() const { return start_ != nullptr; }
   bool has_token_heads() const { return has_token_heads_; }
@@ -125,7 +127,8 @@ class Machine {
     const Mask* mask;
   };
 
-  const Tail* intern(Tail::Kind kind, const Node* node, u32 index, const Progress* progress, const Tail* next);
+  const Tail* intern(Tail::Kind kind, const Node* node, u32 index, const Progress* progress,
+                     const Tail* next);
   const Tail* enter(const Node* node, const Tail* next);
   const Tail* resume(const Node* node, u32 index, const Tail* next);
   const Tail* unite(std::vector<const Tail*> tails);

@@ -47,7 +47,9 @@ class Machine::Collector {
     add(split.tokens);
     if (!split.exits) return;
     if (tail->kind == Tail::Kind::Capture) tail = machine_.after_capture(tail, nullptr);
-    for (const Place& place : lexicon_.leftovers(*split.exits, machine_.expand(tail).first_bytes)) follow(tail, place);
+    for (const Place& place : lexicon_.leftovers(*split.exits, machine_.expand(tail).first_bytes)) {
+      follow(tail, place);
+    }
   }
 
   void words(const Item& head, Place place) {
@@ -71,8 +73,8 @@ class Machine::Collector {
   void doubt_along_words(const Item& head, const Position& plain, Place place) {
     const Trie& trie = *place.trie;
     const State& state = *head.at.state;
-    const bool only_ends_matter =
-        state.key.spelling != Spelling::Text && machine_.terminals_.is_free_text(&state) && head.at.high == kUnbounded;
+    const bool only_ends_matter = state.key.spelling != Spelling::Text &&
+                                  machine_.terminals_.is_free_text(&state) && head.at.high == kUnbounded;
     for (const WordNode& word : head.word->children()) {
       const u32 child = trie.child(place.node, word.byte);
       if (child == Trie::kRoot || (only_ends_matter && !trie.classes(child).has('"'))) continue;
@@ -90,12 +92,15 @@ class Machine::Collector {
 
   const Mask* finish() {
     static const Mask kNone{};
-    if (out_.bitsets.empty() && out_.lists.empty() && out_.tokens.empty() && out_.doubtful.empty()) return &kNone;
+    if (out_.bitsets.empty() && out_.lists.empty() && out_.tokens.empty() && out_.doubtful.empty()) {
+      return &kNone;
+    }
     Arena& arena = machine_.arena_;
     if (!out_.tokens.empty()) out_.lists.push_back(arena.copy(out_.tokens));
     u32 cost = kCostOfBitset * minus(static_cast<u32>(out_.bitsets.size()), 1);
     for (const auto& list : out_.lists) cost += static_cast<u32>(list.size());
-    return arena.make<Mask>(arena.copy(out_.bitsets), arena.copy(out_.lists), arena.copy(out_.doubtful), cost);
+    return arena.make<Mask>(arena.copy(out_.bitsets), arena.copy(out_.lists), arena.copy(out_.doubtful),
+                            cost);
   }
 
  private:
@@ -133,7 +138,9 @@ class Machine::Collector {
     if (tokens.size() > 8) return out_.lists.push_back(tokens);
     for (const u32 token : tokens) out_.tokens.push_back(token);
   }
-  void doubt(std::span<const u32> tokens) { out_.doubtful.insert(out_.doubtful.end(), tokens.begin(), tokens.end()); }
+  void doubt(std::span<const u32> tokens) {
+    out_.doubtful.insert(out_.doubtful.end(), tokens.begin(), tokens.end());
+  }
 
   static Output& scratch() {
     thread_local Output output;
@@ -149,7 +156,9 @@ class Machine::Collector {
 template <class Collect>
 const Mask* Machine::memo(const std::array<u64, 4>& key, bool compute, Collect collect) {
   const u64 hash = hash_of(key[0], key[1], key[2] ^ key[3]);
-  if (const Memo* known = memos_.find(hash, [&](const Memo& memo) { return memo.key == key; })) return known->mask;
+  if (const Memo* known = memos_.find(hash, [&](const Memo& memo) { return memo.key == key; })) {
+    return known->mask;
+  }
   if (!compute) return nullptr;
   Collector collector(*this);
   collect(collector);
@@ -163,13 +172,20 @@ bool Machine::masks(const Item& item, std::string_view text, std::vector<const M
   if (item.kind == Item::Kind::Terminal) {
     const Split* split = lexicon_->split(item.at, root, compute);
     const auto inside = [&](Collector& collector) { collector.terminal(*split, item.tail); };
-    if (!split || !keep(memo({hash_word(split), hash_word(split->exits ? item.tail : nullptr)}, compute, inside))) return false;
+    if (!split ||
+        !keep(memo({hash_word(split), hash_word(split->exits ? item.tail : nullptr)}, compute, inside))) {
+      return false;
+    }
     const auto doubts = [&](Collector& collector) { collector.doubt_along_words(item, item.at, root); };
-    const std::array key{hash_word(item.at.state), hash_word(item.word), u64{item.at.low} << 32 | item.at.high, u64{1}};
+    const std::array key{hash_word(item.at.state), hash_word(item.word),
+                         u64{item.at.low} << 32 | item.at.high, u64{1}};
     if (item.word && !keep(memo(key, compute, doubts))) return false;
   } else if (item.kind != Item::Kind::Between) {
     const auto along = [&](Collector& collector) { collector.words(item, root); };
-    if (!keep(memo({hash_word(item.word), hash_word(item.tail), static_cast<u64>(item.kind)}, compute, along))) return false;
+    if (!keep(memo({hash_word(item.word), hash_word(item.tail), static_cast<u64>(item.kind)}, compute,
+                   along))) {
+      return false;
+    }
   }
 
   const Tail* tail = exit(item, text);
@@ -188,7 +204,8 @@ void Machine::combine(const Mask& mask, u32* row, bool overwrite) {
   const u32 num_words = lexicon_->tokens().num_words();
   const u32* whole = mask.whole.load(std::memory_order_acquire);
   for (const u32* bits : whole ? std::span<const u32* const>(&whole, 1) : mask.bitsets) {
-    overwrite ? static_cast<void>(std::memcpy(row, bits, num_words * sizeof(u32))) : or_into(row, bits, num_words);
+    overwrite ? static_cast<void>(std::memcpy(row, bits, num_words * sizeof(u32)))
+              : or_into(row, bits, num_words);
     overwrite = false;
   }
   if (whole) return;
@@ -199,13 +216,16 @@ void Machine::combine(const Mask& mask, u32* row, bool overwrite) {
 }
 
 void Machine::write(std::span<const Mask* const> masks, u32* row) {
-  const auto is_dense = [](const Mask* mask) { return !mask->bitsets.empty() || mask->whole.load(std::memory_order_relaxed); };
+  const auto is_dense = [](const Mask* mask) {
+    return !mask->bitsets.empty() || mask->whole.load(std::memory_order_relaxed);
+  };
   const auto dense = std::ranges::find_if(masks, is_dense);
   const Mask* first = dense == masks.end() ? masks[0] : *dense;
   combine(*first, row, true);
   if (first->cost >= kCostly && !first->whole.load(std::memory_order_relaxed) &&
       first->num_uses.fetch_add(1, std::memory_order_relaxed) == kHot) {
-    std::vector<u32> bits(lexicon_->tokens().num_words());  // not from `row`, which its owner could be changing
+    std::vector<u32> bits(
+        lexicon_->tokens().num_words());  // not from `row`, which its owner could be changing
     combine(*first, bits.data(), true);
     first->whole.store(lexicon_->intern_bits(bits), std::memory_order_release);
   }

@@ -55,7 +55,8 @@ auto Matcher::guarded(Work work) {
       return work();
     } catch (const LimitError& error) {
       failure_ = describe_limit(error, grammar_->engine().limits().max_states) +
-                 "\nFix: simplify the constraint, or give the Vocabulary limits=Limits(max_states=...) with a higher value";
+                 "\nFix: simplify the constraint, or give the Vocabulary limits=Limits(max_states=...) with "
+                 "a higher value";
     }
   }
   throw MatcherFailure(failure_);
@@ -122,7 +123,8 @@ bool Matcher::accept(u32 token) {
 
 bool Matcher::collect_masks(bool compute) {
   masks_.clear();
-  return std::ranges::all_of(items(), [&](const Item& item) { return machine_->masks(item, text_, masks_, compute); });
+  return std::ranges::all_of(items(),
+                             [&](const Item& item) { return machine_->masks(item, text_, masks_, compute); });
 }
 
 bool Matcher::prepare_mask(bool compute) {
@@ -178,7 +180,9 @@ std::size_t Matcher::num_tokens() {
 std::vector<u32> Matcher::last_tokens(std::size_t count) {
   const std::lock_guard lock(mutex_);
   std::vector<u32> tokens;
-  for (const Step& step : std::span(steps_).last(std::min(count, steps_.size() - 1))) tokens.push_back(step.token);
+  for (const Step& step : std::span(steps_).last(std::min(count, steps_.size() - 1))) {
+    tokens.push_back(step.token);
+  }
   return tokens;
 }
 

@@ -40,13 +40,18 @@ void Job::work(u32 thread) {
   const std::shared_lock inside(*fork_guard().gate);
   const std::int64_t start = now_ns();
   u32 num_done = 0;
-  for (std::size_t index; (index = next_row_.fetch_add(1, std::memory_order_relaxed)) < rows_.size(); ++num_done) run_row(index);
+  for (std::size_t index; (index = next_row_.fetch_add(1, std::memory_order_relaxed)) < rows_.size();
+       ++num_done) {
+    run_row(index);
+  }
   if (num_done == 0) return;
   {
     const std::lock_guard lock(mutex_);
     spans_.push_back({thread, start, now_ns()});
   }
-  if (num_done_.fetch_add(num_done, std::memory_order_acq_rel) + num_done == rows_.size()) num_done_.notify_all();
+  if (num_done_.fetch_add(num_done, std::memory_order_acq_rel) + num_done == rows_.size()) {
+    num_done_.notify_all();
+  }
 }
 
 void Job::wait() {
@@ -109,7 +114,9 @@ void Pool::submit(std::shared_ptr<Job> job) {
   if (!crew_) {
     crew_ = std::make_unique<Crew>();
     crew_->num_forks = fork_guard().num_forks;
-    for (u32 thread = 1; thread <= num_threads_; ++thread) crew_->threads.emplace_back(serve, std::ref(*crew_), thread);
+    for (u32 thread = 1; thread <= num_threads_; ++thread) {
+      crew_->threads.emplace_back(serve, std::ref(*crew_), thread);
+    }
   }
   const std::size_t num_rows = job->size();
   {

@@ -15,8 +15,8 @@ class Job {
  public:
   struct Row {
     Matcher* matcher;  // null: allow everything
-    u32 token;                         // to accept first, or kUnbounded
-    u32* mask;                         // null: only get the mask into the cache
+    u32 token;         // to accept first, or kUnbounded
+    u32* mask;         // null: only get the mask into the cache
   };
   struct Span {
     u32 thread;
@@ -27,7 +27,8 @@ class Job {
   // take a cache miss a row before any thread could start.
   Job(std::vector<Row> rows, std::size_t num_words) : rows_(std::move(rows)), num_words_(num_words) {}
   // Gets one mask into the cache. Nobody need wait for this.
-  explicit Job(std::shared_ptr<Matcher> matcher) : rows_{{matcher.get(), kUnbounded, nullptr}}, owned_(std::move(matcher)) {}
+  explicit Job(std::shared_ptr<Matcher> matcher)
+      : rows_{{matcher.get(), kUnbounded, nullptr}}, owned_(std::move(matcher)) {}
 
   std::size_t size() const { return rows_.size(); }
   bool all_claimed() const { return next_row_.load(std::memory_order_relaxed) >= rows_.size(); }

@@ -87,8 +87,11 @@ class Reader {
     node.start = lexicon_.terminals().start(code, spelling, low, high, num_visits_);
     if (num_visits_ > u64{8} * max_states_) throw LimitError("searching the automata of all the patterns");
     if (!node.start.state) return;
-    if (node.max_tokens == 0) node.start.high = lexicon_.terminals().shortest(node.start), node.max_tokens = kUnbounded;
-    const u32 num_chars = std::max({low, node.start.state->lengths.sure_min, u32{spelling == Spelling::Text}});
+    if (node.max_tokens == 0) {
+      node.start.high = lexicon_.terminals().shortest(node.start), node.max_tokens = kUnbounded;
+    }
+    const u32 num_chars =
+        std::max({low, node.start.state->lengths.sure_min, u32{spelling == Spelling::Text}});
     node.cost = node.start.can_end() ? 0 : plus(num_chars, spelling == Spelling::Text ? 0 : 2);
   }
 
@@ -97,7 +100,9 @@ class Reader {
     node.negated = words_.next();
     std::vector<u32> tokens(words_.count());
     for (u32& token : tokens) token = words_.next();
-    std::erase_if(tokens, [&](u32 token) { return token >= table.size() || (node.negated && table.text(token).empty()); });
+    std::erase_if(tokens, [&](u32 token) {
+      return token >= table.size() || (node.negated && table.text(token).empty());
+    });
     std::ranges::sort(tokens);
     tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
     node.tokens = arena_.copy(tokens);
@@ -119,13 +124,16 @@ class Reader {
       const std::string_view key = keys.emplace_back(string(), i).first;
       const bool required = words_.next();
       frame.num_required += required;
-      members.push_back({references(words_.count()), nullptr, static_cast<u32>(key.size()), spellable(key), kUnbounded, 0, required});
+      members.push_back({references(words_.count()), nullptr, static_cast<u32>(key.size()), spellable(key),
+                         kUnbounded, 0, required});
     }
     for (u32 left = words_.count(); left > 0; --left) {
       const Node* terminal = parts.emplace_back(reference());
       members.push_back({references(1), terminal, 0, 0, kUnbounded, 0, false});
     }
-    for (const Frame::Member& member : members) parts.insert(parts.end(), member.values.begin(), member.values.end());
+    for (const Frame::Member& member : members) {
+      parts.insert(parts.end(), member.values.begin(), member.values.end());
+    }
     node.parts = arena_.copy(parts);
     frame.members = arena_.copy(members);
 
@@ -141,7 +149,9 @@ class Reader {
 
     if (const u32 num_nodes = words_.count()) {
       std::vector<u32> num_options;
-      for (const Frame::Member& member : members) num_options.push_back(static_cast<u32>(member.values.size()));
+      for (const Frame::Member& member : members) {
+        num_options.push_back(static_cast<u32>(member.values.size()));
+      }
       frame.condition = read_diagram(words_, num_nodes, num_options, max_states_, arena_);
       for (u32 level = 0; const u32 member : frame.condition.members) frame.members[member].level = level++;
     }
@@ -162,7 +172,9 @@ class Reader {
       if (count == kAmple) continue;
       for (const std::string_view key : node.words) {
         Position at = start;
-        if (std::ranges::all_of(key, [&](u8 byte) { return terminals.step(at, byte); }) && at.can_end()) count = minus(count, 1);
+        if (std::ranges::all_of(key, [&](u8 byte) { return terminals.step(at, byte); }) && at.can_end()) {
+          count = minus(count, 1);
+        }
       }
       if (frame.distinct || count == 0) extra.capacity = count;
     }
@@ -254,15 +266,20 @@ void settle_costs(const std::vector<Node*>& order) {
 std::vector<Node*> read_program(std::string_view program, Lexicon& lexicon, u32 max_states, Arena& arena) {
   std::vector<Node*> nodes = Reader(program, lexicon, max_states, arena).read();
   bool cyclic = false;
-  const auto order = postorder(nodes, [](const Node& node) { return node.parts; }, [&](Node&) { cyclic = true; });
+  const auto order =
+      postorder(nodes, [](const Node& node) { return node.parts; }, [&](Node&) { cyclic = true; });
   for (Node* node : order) node->cost = cost_of(*node);
   if (cyclic) {
     settle_costs(order);
     postorder(nodes, leading_parts, [](Node& node) { node.left_recursive = node.is_call = true; });
   }
   for (Node* node : nodes) {
-    if (node->kind == Kind::Frame) WordReader::require(!node->frame->comma->nullable() && !node->frame->close->nullable());
-    if (node->kind == Kind::Frame && !node->frame->comma->productive()) node->frame->high = std::min<u32>(node->frame->high, 1);
+    if (node->kind == Kind::Frame) {
+      WordReader::require(!node->frame->comma->nullable() && !node->frame->close->nullable());
+    }
+    if (node->kind == Kind::Frame && !node->frame->comma->productive()) {
+      node->frame->high = std::min<u32>(node->frame->high, 1);
+    }
     if (node->kind == Kind::Repeat && node->parts[0]->nullable()) node->low = 0;
     node->is_call = node->kind == Kind::Frame || (node->is_call && !node->parts.empty());
   }

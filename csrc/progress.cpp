@@ -20,7 +20,8 @@ class Tally::Search {
 
     const u32 member = frame_.condition.members[level], remaining = tally_.remaining(member);
     const auto with = [&](u32 value, u32 needed, u32 possible) {
-      return from(level + 1, frame_.condition.follow(node, level, value), least + needed, plus(most, possible));
+      return from(level + 1, frame_.condition.follow(node, level, value), least + needed,
+                  plus(most, possible));
     };
     if (const u32 value = tally_.value(level)) {
       if (with(value, 0, remaining)) return true;
@@ -48,7 +49,9 @@ u32 Tally::remaining(u32 member) const {
   const Frame& frame = *frame_;
   const u32 capacity = frame.members[member].capacity;
   if (member < frame.num_ordered) return member >= words_[kPosition] ? capacity : 0;
-  if (member < frame.num_fields) return has_bit(&words_[seen_offset()], member - frame.num_ordered) ? 0 : capacity;
+  if (member < frame.num_fields) {
+    return has_bit(&words_[seen_offset()], member - frame.num_ordered) ? 0 : capacity;
+  }
   return capacity - words_[extras_offset() + member - frame.num_fields];
 }
 
@@ -60,7 +63,8 @@ bool Tally::is_owed(u32 member) const {
 
 u32 Tally::member_cost(u32 member, u32 option) const {
   const Frame& frame = *frame_;
-  const u32 around = plus(plus(frame.colon->cost, frame.gap->cost), frame.comma->productive() ? frame.comma->cost : 0);
+  const u32 around =
+      plus(plus(frame.colon->cost, frame.gap->cost), frame.comma->productive() ? frame.comma->cost : 0);
   return plus(plus(frame.members[member].key_cost, frame.members[member].values[option]->cost), around);
 }
 
@@ -77,7 +81,9 @@ void Tally::add(u32 member, u32 option) {
   const Frame& frame = *frame_;
   if (frame.high != kUnbounded || words_[kCount] < std::max<u32>(frame.low, 1)) ++words_[kCount];
   words_[kPosition] = std::min(member + 1, frame.num_ordered);
-  if (frame.members[member].level != kUnbounded) words_[kVariables + frame.members[member].level] = option + 1;
+  if (frame.members[member].level != kUnbounded) {
+    words_[kVariables + frame.members[member].level] = option + 1;
+  }
   if (member >= frame.num_fields) {
     words_[extras_offset() + member - frame.num_fields] += frame.members[member].capacity != kAmple;
   } else if (member >= frame.num_ordered) {
@@ -95,12 +101,16 @@ std::pair<u32, u32> Tally::candidates() const {
 bool Tally::admits(u32 member, u32 option) const {
   if (member_cost(member, option) == kUnbounded) return false;
   const bool skips_nothing = std::min(member, frame_->num_ordered) == words_[kPosition];
-  const bool unconditional = frame_->condition.members.empty() || (skips_nothing && frame_->members[member].level == kUnbounded);
+  const bool unconditional =
+      frame_->condition.members.empty() || (skips_nothing && frame_->members[member].level == kUnbounded);
   const u32 count = words_[kCount] + 1;
   if (count > frame_->high) return false;
   // With no maximum, a member that skips nothing uses up one of what was already enough.
   if (unconditional && frame_->high == kUnbounded && (skips_nothing || count >= frame_->low)) return true;
-  if (frame_->condition.members.empty() && count >= frame_->low && plus(count, frame_->num_required) <= frame_->high) return true;
+  if (frame_->condition.members.empty() && count >= frame_->low &&
+      plus(count, frame_->num_required) <= frame_->high) {
+    return true;
+  }
   Tally next = *this;
   next.add(member, option);
   return next.completable();
@@ -112,7 +122,9 @@ bool Tally::can_close() const {
     if (is_owed(member)) return false;
   }
   u32 node = condition.root;
-  for (u32 level = 0; level < condition.members.size(); ++level) node = condition.follow(node, level, value(level));
+  for (u32 level = 0; level < condition.members.size(); ++level) {
+    node = condition.follow(node, level, value(level));
+  }
   return node == Diagram::kTrue && words_[kCount] >= frame_->low;
 }
 
@@ -152,7 +164,8 @@ u32 Tally::cost() const {
     }
   }
   std::vector<u32> known(frame_->condition.decisions.size());
-  return plus(cost, std::max(times(filler, minus(frame_->low, count)), condition_cost(frame_->condition.root, known)));
+  return plus(cost, std::max(times(filler, minus(frame_->low, count)),
+                             condition_cost(frame_->condition.root, known)));
 }
 
 u32 frame_cost(const Frame& frame) {

@@ -12,7 +12,8 @@ namespace maskahead {
 class Tally {
  public:
   explicit Tally(const Frame& frame);
-  Tally(const Frame& frame, std::span<const u32> words) : frame_(&frame), words_(words.begin(), words.end()) {}
+  Tally(const Frame& frame, std::span<const u32> words)
+      : frame_(&frame), words_(words.begin(), words.end()) {}
 
   std::span<const u32> words() const { return words_; }
   bool started() const { return words_[kCount] > 0; }
@@ -34,7 +35,9 @@ class Tally {
 
   u32 value(u32 level) const { return words_[kVariables + level]; }
   u32 extras_offset() const { return kVariables + static_cast<u32>(frame_->condition.members.size()); }
-  u32 seen_offset() const { return extras_offset() + static_cast<u32>(frame_->members.size()) - frame_->num_fields; }
+  u32 seen_offset() const {
+    return extras_offset() + static_cast<u32>(frame_->members.size()) - frame_->num_fields;
+  }
   u32 remaining(u32 member) const;
   bool is_owed(u32 member) const;
   u32 member_cost(u32 member, u32 option) const;

@@ -101,9 +101,11 @@ void analyse(Regex& regex, const Regex* any_char) {
     case Kind::Multiple: regex.nullable = regex.low == 0; break;
     case Kind::Dfa: regex.nullable = regex.dfa[regex.low].final; break;
   }
-  const bool transparent = regex.kind == Kind::Concat || regex.kind == Kind::Union || regex.kind == Kind::Repeat;
-  regex.looks_ahead = regex.kind == Kind::Ahead ||
-                      (transparent && std::ranges::any_of(parts, [](auto* part) { return part->looks_ahead; }));
+  const bool transparent =
+      regex.kind == Kind::Concat || regex.kind == Kind::Union || regex.kind == Kind::Repeat;
+  regex.looks_ahead =
+      regex.kind == Kind::Ahead ||
+      (transparent && std::ranges::any_of(parts, [](auto* part) { return part->looks_ahead; }));
   if (!regex.nullable) lengths.min = std::max<u32>(lengths.min, regex.looks_ahead ? 0 : 1);
   if (regex.nullable && (!lengths.any_sure() || lengths.sure_min > 1)) lengths.sure_max = 0;
   if (regex.nullable) lengths.sure_min = 0;
@@ -191,7 +193,9 @@ const Regex* Regexes::concat(const Regex* left, const Regex* right) {
   if (left == nothing_ || right == nothing_) return nothing_;
   if (left == empty_ || right == empty_) return left == empty_ ? right : left;
   // Nesting to the right makes equal languages meet. Long spines stay as they are, or doubling would explode.
-  if (left->kind == Kind::Concat && left->spine <= 16) return concat(left->parts[0], concat(left->parts[1], right));
+  if (left->kind == Kind::Concat && left->spine <= 16) {
+    return concat(left->parts[0], concat(left->parts[1], right));
+  }
   if (right == anything_ && left->nullable && !left->looks_ahead) return anything_;
   const Regex* next = right->kind == Kind::Concat ? right->parts[0] : right;
   if (left->kind == Kind::Ahead && next->kind == Kind::Ahead) {
@@ -199,8 +203,9 @@ const Regex* Regexes::concat(const Regex* left, const Regex* right) {
     if (next == right || joined == nothing_) return joined;
     left = joined, right = right->parts[1];
   }
-  if (left->kind == Kind::Repeat && next->kind == Kind::Repeat && left->parts[0] == next->parts[0] && !left->looks_ahead &&
-      plus(left->low, next->low) < kUnbounded - 1 && plus(left->high, next->high) != kUnbounded - 1) {
+  if (left->kind == Kind::Repeat && next->kind == Kind::Repeat && left->parts[0] == next->parts[0] &&
+      !left->looks_ahead && plus(left->low, next->low) < kUnbounded - 1 &&
+      plus(left->high, next->high) != kUnbounded - 1) {
     left = repeat(left->parts[0], left->low + next->low, plus(left->high, next->high));
     if (next == right) return left;
     right = right->parts[1];
@@ -213,13 +218,16 @@ const Regex* Regexes::concat(const Regex* left, const Regex* right) {
 void Regexes::merge_counts(std::vector<const Regex*>& arms) {
   const auto counted = [](const Regex* arm) { return arm->kind == Kind::Concat ? arm->parts[0] : arm; };
   const auto rest = [&](const Regex* arm) { return arm->kind == Kind::Concat ? arm->parts[1] : empty_; };
-  const auto repeats = std::ranges::partition(arms, [&](auto* arm) { return counted(arm)->kind != Kind::Repeat; });
+  const auto repeats =
+      std::ranges::partition(arms, [&](auto* arm) { return counted(arm)->kind != Kind::Repeat; });
   std::ranges::sort(repeats, {}, [&](const Regex* arm) {
     return std::tuple(counted(arm)->parts[0]->id, rest(arm)->id, counted(arm)->low);
   });
   for (std::size_t i = 1; i < repeats.size(); ++i) {
     const Regex *a = counted(repeats[i - 1]), *b = counted(repeats[i]);
-    if (a->kind != Kind::Repeat || a->parts[0] != b->parts[0] || rest(repeats[i - 1]) != rest(repeats[i])) continue;
+    if (a->kind != Kind::Repeat || a->parts[0] != b->parts[0] || rest(repeats[i - 1]) != rest(repeats[i])) {
+      continue;
+    }
     if (b->low > plus(a->high, 1)) continue;
     repeats[i] = concat(repeat(a->parts[0], a->low, std::max(a->high, b->high)), rest(repeats[i]));
     repeats[i - 1] = nothing_;
@@ -286,7 +294,9 @@ const Regex::DfaState* Regexes::read_dfa(WordReader& reader) {
   for (Regex::DfaState& state : states) {
     state.final = reader.next();
     const auto moves = arena_.array<std::array<u32, 3>>(reader.count());
-    for (auto& move : moves) move = {reader.below(kMaxChar + 1), reader.below(kMaxChar + 1), reader.below(states.size())};
+    for (auto& move : moves) {
+      move = {reader.below(kMaxChar + 1), reader.below(kMaxChar + 1), reader.below(states.size())};
+    }
     std::ranges::sort(moves);
     for (std::size_t i = 0; i < moves.size(); ++i) {
       WordReader::require(moves[i][0] <= moves[i][1] && (i == 0 || moves[i - 1][1] < moves[i][0]));
@@ -297,7 +307,20 @@ const Regex::DfaState* Regexes::read_dfa(WordReader& reader) {
 }
 
 const Regex* Regexes::read(std::string_view code, const Regex* alphabet) {
-  enum Op : u32 { kChars, kText, kConcat, kUnion, kAnd, kNot, kRepeat, kShortest, kAhead, kMultiple, kDfa, kNumOps };
+  enum Op : u32 {
+    kChars,
+    kText,
+    kConcat,
+    kUnion,
+    kAnd,
+    kNot,
+    kRepeat,
+    kShortest,
+    kAhead,
+    kMultiple,
+    kDfa,
+    kNumOps
+  };
   WordReader reader(code);
   std::vector<const Regex*> nodes, parts;
   const auto node = [&] { return nodes[reader.below(nodes.size())]; };

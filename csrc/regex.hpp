@@ -31,8 +31,8 @@ struct ClassMove {
 
 // What is known of the lengths of a language's texts, in characters.
 struct Lengths {
-  u32 min = 0, max = kUnbounded;              // no text lies outside these
-  u32 sure_min = kUnbounded, sure_max = 0;    // a text exists for each of these
+  u32 min = 0, max = kUnbounded;            // no text lies outside these
+  u32 sure_min = kUnbounded, sure_max = 0;  // a text exists for each of these
 
   bool any_sure() const { return sure_min <= sure_max; }
   bool surely_meets(u32 low, u32 high) const { return std::max(low, sure_min) <= std::min(high, sure_max); }
@@ -41,7 +41,20 @@ struct Lengths {
 
 // What makes a regex itself.
 struct RegexKey {
-  enum class Kind : u8 { Nothing, Empty, Chars, Concat, Union, And, Not, Repeat, Shortest, Ahead, Multiple, Dfa };
+  enum class Kind : u8 {
+    Nothing,
+    Empty,
+    Chars,
+    Concat,
+    Union,
+    And,
+    Not,
+    Repeat,
+    Shortest,
+    Ahead,
+    Multiple,
+    Dfa
+  };
   struct DfaState {
     bool final;
     std::span<const std::array<u32, 3>> moves;  // first character, last character, target

@@ -19,7 +19,10 @@ u32 weigh(const Classes& classes) {
                                290, 270, 130, 10,  320, 290, 320, 150, 50,  40, 20, 70,  20};
   u32 weight = 0;
   classes.for_each([&](u8 c) {
-    weight += c == kWide || c == ' ' ? 500 : c >= 'a' && c <= 'z' ? kOfLetter[c - 'a'] : c >= 'A' && c <= 'Z' ? 12 : 5;
+    weight += c == kWide || c == ' ' ? 500
+              : c >= 'a' && c <= 'z' ? kOfLetter[c - 'a']
+              : c >= 'A' && c <= 'Z' ? 12
+                                     : 5;
   });
   return weight;
 }
@@ -55,7 +58,9 @@ class Reached {
   }
   // Of `last` and the edges that lead to entry `index`.
   Classes lightest_edge(u32 index, Classes last) const {
-    for (; index != kUnbounded; index = entries_[index].parent) last = std::ranges::min(last, entries_[index].on, {}, weigh);
+    for (; index != kUnbounded; index = entries_[index].parent) {
+      last = std::ranges::min(last, entries_[index].on, {}, weigh);
+    }
     return last;
   }
 
@@ -86,14 +91,16 @@ class Terminals::RunFinder {
 
  private:
   Run choose(const Regex* regex) {
-    const bool wide_splits = std::ranges::count_if(edges(regex), [](auto& edge) { return edge.on.has(kWide); }) > 1;
+    const bool wide_splits =
+        std::ranges::count_if(edges(regex), [](auto& edge) { return edge.on.has(kWide); }) > 1;
     std::vector<ClassMove> groups;
     for (const ClassMove& edge : edges(regex)) {
       const Classes on = edge.on & (wide_splits ? plain_.without(kOnlyWide) : plain_);
       if (on.any() && !is_dead(edge.to)) groups.push_back({edge.to, on});
     }
     if (groups.empty()) return {};
-    const Classes heaviest = std::ranges::max(groups, {}, [](const ClassMove& edge) { return weigh(edge.on); }).on;
+    const Classes heaviest =
+        std::ranges::max(groups, {}, [](const ClassMove& edge) { return weigh(edge.on); }).on;
     const Run narrow = measure(regex, heaviest);
     try {
       return groups.size() == 1 ? narrow : widen(regex, narrow, groups);
@@ -105,7 +112,8 @@ class Terminals::RunFinder {
   Run widen(const Regex* regex, const Run& narrow, const std::vector<ClassMove>& groups) {
     const Classes heaviest = narrow.classes, live = live_classes(regex);
     const auto will_do = [&](const Run& wide) {
-      return wide.depth > std::min(narrow.depth, kDeepEnough) || (wide.depth == narrow.depth && wide.dies_after);
+      return wide.depth > std::min(narrow.depth, kDeepEnough) ||
+             (wide.depth == narrow.depth && wide.dies_after);
     };
 
     // Everything allowed here (`.*foo`), less the cheapest way to cut each road to death (not `.*foo_`).
@@ -162,7 +170,8 @@ class Terminals::RunFinder {
     const Classes outside = (plain_ | kOnlyOdd).without(classes);
     cut_ = {};
     Reached reached;
-    // Whether each level has only states that no earlier one had: then it is exactly what that many characters reach.
+    // Whether each level has only states that no earlier one had: then it is exactly what that many
+    // characters reach.
     bool in_step = true;
     for (std::vector<u32> level{kUnbounded}; !level.empty(); ++run.depth) {
       const u32 num_before = reached.size();

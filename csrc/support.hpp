@@ -92,7 +92,9 @@ struct Bits {
   template <class Visit>
   void for_each(Visit visit) const {
     for (unsigned i = 0; i < Words; ++i) {
-      for (u64 rest = words[i]; rest; rest &= rest - 1) visit(static_cast<u8>(i * 64 + std::countr_zero(rest)));
+      for (u64 rest = words[i]; rest; rest &= rest - 1) {
+        visit(static_cast<u8>(i * 64 + std::countr_zero(rest)));
+      }
     }
   }
 };
@@ -102,7 +104,8 @@ inline bool has_bit(const u32* bits, u32 index) { return bits[index / 32] >> (in
 inline void set_bit(u32* bits, u32 index) { bits[index / 32] |= u32{1} << (index % 32); }
 inline void clear_bit(u32* bits, u32 index) { bits[index / 32] &= ~(u32{1} << (index % 32)); }
 
-// A mutex for holds that are far shorter than a sleep. On a cache line of its own, away from what readers use.
+// A mutex for holds that are far shorter than a sleep. On a cache line of its own, away from what readers
+// use.
 class alignas(64) Lock {
  public:
   void lock() {

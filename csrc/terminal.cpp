@@ -54,17 +54,21 @@ std::array<CharRange, 2> candidates(const StateKey& key) {
   if (key.phase == Phase::LowHex) {
     if (last < 0xDC00 || first > 0xDFFF) return {{kNone, kNone}};
     const u32 high = key.value >> 16;
-    return {{{from_surrogates(high, std::max(first, 0xDC00u)), from_surrogates(high, std::min(last, 0xDFFFu))}, kNone}};
+    return {
+        {{from_surrogates(high, std::max(first, 0xDC00u)), from_surrogates(high, std::min(last, 0xDFFFu))},
+         kNone}};
   }
   if (last < 0xD800 || first > 0xDBFF) return {{{first, last}, kNone}};
   return {{{first, last},
-           {from_surrogates(std::max(first, 0xD800u), 0xDC00), from_surrogates(std::min(last, 0xDBFFu), 0xDFFF)}}};
+           {from_surrogates(std::max(first, 0xD800u), 0xDC00),
+            from_surrogates(std::min(last, 0xDBFFu), 0xDFFF)}}};
 }
 
 // The first and last byte that could come next.
 std::pair<u8, u8> candidate_bytes(Phase phase) {
   if (phase == Phase::Boundary) return {0, 0xF4};
-  return phase == Phase::Utf8 || phase == Phase::SkipUtf8 ? std::pair<u8, u8>{0x80, 0xBF} : std::pair<u8, u8>{'"', 'u'};
+  return phase == Phase::Utf8 || phase == Phase::SkipUtf8 ? std::pair<u8, u8>{0x80, 0xBF}
+                                                          : std::pair<u8, u8>{'"', 'u'};
 }
 
 }  // namespace
@@ -79,7 +83,9 @@ Terminals::Terminals(const TokenTable& tokens, u32 max_states) : regexes_(max_st
 }
 
 Terminals::Alphabet Terminals::make_alphabet(Spelling spelling, const Regex* utf8, const ByteSet& bytes) {
-  const auto all_in_use = [&](std::string_view text) { return std::ranges::all_of(text, [&](u8 b) { return bytes.has(b); }); };
+  const auto all_in_use = [&](std::string_view text) {
+    return std::ranges::all_of(text, [&](u8 b) { return bytes.has(b); });
+  };
   const auto unite = [&](const Regex* a, const Regex* b) {
     std::vector<CharRange> ranges(a->ranges.begin(), a->ranges.end());
     ranges.insert(ranges.end(), b->ranges.begin(), b->ranges.end());
@@ -88,7 +94,8 @@ Terminals::Alphabet Terminals::make_alphabet(Spelling spelling, const Regex* utf
   const Regex* raw = utf8;
   std::vector<CharRange> shorts, hexes;
   if (spelling != Spelling::Text) {
-    raw = regexes_.common_chars(utf8, regexes_.chars({{0x20, '"' - 1}, {'"' + 1, '\\' - 1}, {'\\' + 1, kMaxChar}}));
+    raw = regexes_.common_chars(utf8,
+                                regexes_.chars({{0x20, '"' - 1}, {'"' + 1, '\\' - 1}, {'\\' + 1, kMaxChar}}));
     for (const auto& [letter, code] : kShortEscapes) {
       if (bytes.has('\\') && bytes.has(letter) && (letter != '/' || spelling == Spelling::Json)) {
         shorts.push_back({static_cast<u32>(code), static_cast<u32>(code)});
@@ -96,12 +103,15 @@ Terminals::Alphabet Terminals::make_alphabet(Spelling spelling, const Regex* utf
     }
     if (all_in_use("\\u0123456789abcdef")) {
       hexes = {{0, 7}, {0xB, 0xB}, {0xE, 0x1F}};
-      if (spelling != Spelling::JsonPlain) hexes.push_back({spelling == Spelling::Json ? 0u : 0x80u, kMaxChar});
+      if (spelling != Spelling::JsonPlain) {
+        hexes.push_back({spelling == Spelling::Json ? 0u : 0x80u, kMaxChar});
+      }
     }
   }
   const Regex *short_escaped = regexes_.chars(shorts), *hex_escaped = regexes_.chars(hexes);
   const Regex* escaped = unite(short_escaped, hex_escaped);
-  const Regex* wide = regexes_.common_chars(raw, regexes_.chars({std::begin(kWideChars), std::end(kWideChars)}));
+  const Regex* wide =
+      regexes_.common_chars(raw, regexes_.chars({std::begin(kWideChars), std::end(kWideChars)}));
   return {raw, short_escaped, hex_escaped, escaped, unite(raw, escaped), wide};
 }
 
@@ -121,7 +131,9 @@ Position Terminals::start(std::string_view code, Spelling spelling, u32 low, u32
   num_visits += cost;
   const Position position{live ? intern(key) : nullptr, low, high};
   const std::lock_guard lock(mutex_);
-  return starts_.insert(arena_.make<Start>(hash, arena_.copy(code), spelling, low, high, position, cost), arena_)->position;
+  return starts_
+      .insert(arena_.make<Start>(hash, arena_.copy(code), spelling, low, high, position, cost), arena_)
+      ->position;
 }
 
 bool Terminals::search_length(const Position& at) {
@@ -150,7 +162,9 @@ const Regex* Terminals::rest_of(const StateKey& key) {
     default: break;
   }
   const Alphabet& sets = alphabet(key);
-  const Regex* allowed = key.phase == Phase::Utf8 ? sets.raw : key.phase == Phase::Backslash ? sets.escaped : sets.hex_escaped;
+  const Regex* allowed = key.phase == Phase::Utf8        ? sets.raw
+                         : key.phase == Phase::Backslash ? sets.escaped
+                                                         : sets.hex_escaped;
   const Moves moves = regexes_.moves(key.regex);
   std::vector<const Regex*> targets;
   for (auto [first, last] : candidates(key)) {
@@ -172,8 +186,8 @@ const State* Terminals::intern(const StateKey& key) {
   if (witness == kUnbounded) return &dead_;
   Lengths lengths = rest->lengths;
   if (!lengths.any_sure()) lengths.sure_min = lengths.sure_max = witness;
-  const bool accepting =
-      key.phase == Phase::End || (key.spelling == Spelling::Text && key.phase == Phase::Boundary && rest->nullable);
+  const bool accepting = key.phase == Phase::End ||
+                         (key.spelling == Spelling::Text && key.phase == Phase::Boundary && rest->nullable);
   const std::lock_guard lock(mutex_);
   if (const State* known = states_.find(hash, same)) return known;
   return states_.insert(arena_.make<State>(key, hash, accepting, rest, lengths), arena_);
@@ -237,12 +251,15 @@ StateKey Terminals::after_boundary(const StateKey& from, u8 byte) {
   if (from.spelling != Spelling::Text && byte == '"') {
     return from.regex->nullable ? StateKey{regexes_.empty(), 0, Phase::End, Spelling::Json} : StateKey{};
   }
-  if (from.spelling != Spelling::Text && byte == '\\') return {from.regex, 0, Phase::Backslash, from.spelling};
+  if (from.spelling != Spelling::Text && byte == '\\') {
+    return {from.regex, 0, Phase::Backslash, from.spelling};
+  }
   if (byte < 0x80) return after_char(from, byte, sets.raw);
   if (byte < 0xC2) return {};
   const u8 size = static_cast<u8>(std::countl_one(byte)), left = size - 1;
   const u32 value = (byte & (0x7Fu >> size)) << 6 * left;
-  return within_char({from.regex, value, Phase::Utf8, from.spelling, left, size}, 1u << 6 * left, sets.raw, Phase::SkipUtf8);
+  return within_char({from.regex, value, Phase::Utf8, from.spelling, left, size}, 1u << 6 * left, sets.raw,
+                     Phase::SkipUtf8);
 }
 
 StateKey Terminals::after_hex(const StateKey& from, u8 byte) {
@@ -258,15 +275,19 @@ StateKey Terminals::after_hex(const StateKey& from, u8 byte) {
     const CharRange range = candidates(next)[0];
     return range.first == range.last ? after_char(from, range.first, allowed) : StateKey{};
   }
-  if (next.value >= 0xD800 && next.value <= 0xDBFF) return {from.regex, next.value << 16, Phase::LowHex, from.spelling, 6};
-  const bool second_spelling = from.spelling != Spelling::Json && next.value < 0x80 && byte >= 'A' && byte <= 'F';
+  if (next.value >= 0xD800 && next.value <= 0xDBFF) {
+    return {from.regex, next.value << 16, Phase::LowHex, from.spelling, 6};
+  }
+  const bool second_spelling =
+      from.spelling != Spelling::Json && next.value < 0x80 && byte >= 'A' && byte <= 'F';
   return second_spelling ? StateKey{} : after_char(from, next.value, allowed);
 }
 
 StateKey Terminals::after_byte(const StateKey& from, u8 byte) {
   StateKey next = from;
   switch (from.phase) {
-    case Phase::Open: return byte == '"' ? StateKey{from.regex, 0, Phase::Boundary, from.spelling} : StateKey{};
+    case Phase::Open:
+      return byte == '"' ? StateKey{from.regex, 0, Phase::Boundary, from.spelling} : StateKey{};
     case Phase::Boundary: return after_boundary(from, byte);
     case Phase::Utf8:
       if (!is_continuation(byte)) return {};

@@ -52,13 +52,13 @@ struct Row {
 // Any text of up to `depth` characters of `classes` keeps a state alive.
 struct Run {
   Classes classes;
-  Classes others;     // within or just after such a text, a class that is in neither set is dead
-  u32 weight;         // a rough measure of how many tokens are made of these classes
+  Classes others;  // within or just after such a text, a class that is in neither set is dead
+  u32 weight;      // a rough measure of how many tokens are made of these classes
   u32 depth;
-  bool dies_after;    // whether every longer text is dead
-  u32 min_to_end;     // after such a text: no end is nearer than this,
-  u32 max_to_end;     // some end is no further than this,
-  u32 sure_reach;     // and an end can be put off this long
+  bool dies_after;  // whether every longer text is dead
+  u32 min_to_end;   // after such a text: no end is nearer than this,
+  u32 max_to_end;   // some end is no further than this,
+  u32 sure_reach;   // and an end can be put off this long
 };
 
 struct State {

@@ -15,7 +15,8 @@ u32 take_char(std::string_view& text) {
     whole = is_continuation(text[i]);
     code = code << 6 | (text[i] & 0x3F);
   }
-  whole = whole && !is_continuation(lead) && size == 1u + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+  whole =
+      whole && !is_continuation(lead) && size == 1u + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
   text.remove_prefix(whole ? size : 1);
   return whole ? code : kUnbounded;
 }
@@ -104,7 +105,8 @@ TokenTable::TokenTable(const std::vector<std::string_view>& texts, u32 size)
     }
     text_ += text;
     offsets_.push_back(static_cast<u32>(text_.size()));
-    lengths.push_back(static_cast<u32>(std::ranges::count_if(text, [](u8 b) { return !is_continuation(b); })));
+    lengths.push_back(
+        static_cast<u32>(std::ranges::count_if(text, [](u8 b) { return !is_continuation(b); })));
     ++length_ends_[lengths.back() + 1];
   }
   for (std::string_view text : texts) {
@@ -129,12 +131,17 @@ TokenTable::TokenTable(const std::vector<std::string_view>& texts, u32 size)
 }
 
 bool TokenTable::can_spell(std::string_view text) const {
-  const auto loose = [&](std::string_view bytes) { return std::ranges::all_of(bytes, [&](u8 byte) { return loose_bytes_.has(byte); }); };
+  const auto loose = [&](std::string_view bytes) {
+    return std::ranges::all_of(bytes, [&](u8 byte) { return loose_bytes_.has(byte); });
+  };
   if (loose(text)) return true;
   while (!text.empty()) {
     const std::string_view before = text;
     const u32 code = take_char(text);
-    if (!loose(before.substr(0, before.size() - text.size())) && !std::ranges::binary_search(whole_chars_, code)) return false;
+    if (!loose(before.substr(0, before.size() - text.size())) &&
+        !std::ranges::binary_search(whole_chars_, code)) {
+      return false;
+    }
   }
   return true;
 }

@@ -22,7 +22,7 @@ struct CharRange {
   bool operator==(const CharRange&) const = default;
 };
 inline constexpr CharRange kWideChars[] = {
-    {0xA1, 0x167F},   {0x1681, 0x1FFF}, {0x200B, 0x2027}, {0x202A, 0x202E}, {0x2030, 0x205E},
+    {0xA1, 0x167F},   {0x1681, 0x1FFF}, {0x200B, 0x2027}, {0x202A, 0x202E},  {0x2030, 0x205E},
     {0x2060, 0x2FFF}, {0x3001, 0xD7FF}, {0xE000, 0xFEFE}, {0xFF00, 0x1FFFF},
 };
 
@@ -41,7 +41,7 @@ class Trie {
     u32 first_token, own_end, subtree_end;  // into tokens_: those that end here come first
     u16 num_children : 15;
     u16 is_odd : 1;  // whether the tokens that end here are
-    u16 height;  // bytes from the parent to the deepest token
+    u16 height;      // bytes from the parent to the deepest token
   };
   static constexpr u32 kRoot = 0;
 
@@ -61,8 +61,12 @@ class Trie {
     const u32 first = nodes_[parent].first_child, end = first + nodes_[parent].num_children;
     for (u32 child = first; child < end; ++child) visit(child);
   }
-  std::span<const u32> own_tokens(u32 index) const { return slice(nodes_[index].first_token, nodes_[index].own_end); }
-  std::span<const u32> tokens_below(u32 index) const { return slice(nodes_[index].own_end, nodes_[index].subtree_end); }
+  std::span<const u32> own_tokens(u32 index) const {
+    return slice(nodes_[index].first_token, nodes_[index].own_end);
+  }
+  std::span<const u32> tokens_below(u32 index) const {
+    return slice(nodes_[index].own_end, nodes_[index].subtree_end);
+  }
   std::span<const u32> subtree_tokens(u32 index) const {
     return slice(nodes_[index].first_token, nodes_[index].subtree_end);
   }

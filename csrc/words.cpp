@@ -12,7 +12,8 @@ const WordNode* build_words(std::span<const std::string_view> words, Arena& aren
       const std::string_view rest = words[node->first].substr(depth);
       node->to_end = static_cast<u32>(rest.size());
       for (WordNode& next : arena.array<WordNode>(rest.size())) {
-        next = {nullptr, node->first, node->end, node->to_end - 1, 0, static_cast<u8>(rest[rest.size() - node->to_end])};
+        next = {nullptr,          node->first, node->end,
+                node->to_end - 1, 0,           static_cast<u8>(rest[rest.size() - node->to_end])};
         node->first_child = &next, node->num_children = 1;
         node = &next;
       }
@@ -22,7 +23,9 @@ const WordNode* build_words(std::span<const std::string_view> words, Arena& aren
     node->is_word = words[node->first].size() == depth;
     node->to_end = node->is_word ? 0 : kUnbounded;
     const u32 begin = node->first + node->is_word;
-    const auto starts_child = [&, depth = depth](u32 i) { return i == begin || words[i][depth] != words[i - 1][depth]; };
+    const auto starts_child = [&, depth = depth](u32 i) {
+      return i == begin || words[i][depth] != words[i - 1][depth];
+    };
     for (u32 i = begin; i < node->end; ++i) {
       node->num_children += starts_child(i);
       node->to_end = std::min(node->to_end, static_cast<u32>(words[i].size()) - depth);
