@@ -20,6 +20,7 @@ from pydantic_core import to_jsonable_python
 
 from ..grammars import Grammar, GrammarError, Vocabulary, as_grammar
 from ..grammars.program import flatten
+from .prompt_encoding import check_batch
 from .results import Result
 from .sampling import Sampling
 
@@ -51,7 +52,7 @@ def as_finished(
     generator: Generator, prompts: Iterable[Any], constraint: Any = None, **sampling: Any
 ) -> Yields[tuple[int, Result], None, None]:
     """Each prompt's index and result, as it finishes. `prompts` is read lazily, and may be endless."""
-    _check_batch(prompts)
+    check_batch(prompts)
     Sampling.of(sampling)
     return _finishing(generator, enumerate(prompts), _grammar(constraint), sampling)
 
@@ -72,9 +73,8 @@ def run_job(
     `ids` are copied into the lines. A file written for other prompts, another form of answer or another
     `label` is refused. An exception in a prompt's place is recorded as that row's error.
     """
-    _check_batch(prompts)
     Sampling.of(sampling)
-    batch = list(prompts)
+    batch = list(check_batch(prompts))
     if ids is not None and len(ids) != len(batch):
         raise ValueError(f"{len(ids)} ids for {len(batch)} prompts: give one each")
     grammar = _grammar(constraint)
@@ -144,11 +144,6 @@ def _finishing(
     finally:
         for future in reversed(running):
             future.cancel()
-
-
-def _check_batch(prompts: Any) -> None:
-    if isinstance(prompts, str | bytes | dict):
-        raise TypeError("prompts is a batch: put a single prompt in a list")
 
 
 def _grammar(constraint: Any) -> Grammar | None:

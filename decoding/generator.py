@@ -23,9 +23,10 @@ from ..grammars import Vocabulary
 from ..grammars.compiler import as_grammar
 from ..overlap.device import Device
 from .assembly import assemble
+from .bulk import progress_bar
 from .compiling import Compiled, Compiler
 from .loop import StepLoop
-from .prompt_encoding import Prompt, PromptEncoder
+from .prompt_encoding import Prompt, PromptEncoder, check_batch
 from .request import Request
 from .results import Chunk, Classification, Result
 from .sampling import Sampling, check_whole
@@ -114,7 +115,7 @@ class Generator:
             {"max_tokens": max_tokens, "temperature": temperature, "seed": seed, **sampling}
         )
         check_whole("n", n, 1)
-        batch = _as_batch(prompts)
+        batch = list(check_batch(prompts))
         if isinstance(constraint, list | tuple):
             distinct = {id(each): _checked(each) for each in constraint}
             if len(constraint) != len(batch):
@@ -159,7 +160,7 @@ class Generator:
         self, prompts: Iterable[Prompt], labels: Iterable[str], *, progress: bool = False
     ) -> list[Classification]:
         """Score each label as a whole answer: the model's probability of its tokens and then a stop."""
-        names = [] if isinstance(labels, str) else list(labels)
+        names = list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else []
         if (
             not names
             or not all(isinstance(name, str) and name for name in names)
@@ -170,7 +171,7 @@ class Generator:
         answers = [[*self._encoder.encode_answer(name, size), stop] for name in names]
         options = Sampling(logprobs=0)
         requests = [
-            self._request(prompt, options, answer) for prompt in _as_batch(prompts) for answer in answers
+            self._request(prompt, options, answer) for prompt in check_batch(prompts) for answer in answers
         ]
         results = self._run([(request, None) for request in requests], progress)
         return [
@@ -275,7 +276,9 @@ class Generator:
         try:
             self._start(requests)
             if progress:
-                _show_progress(futures)
+                with progress_bar(len(futures), 0, True) as advance:
+                    for _ in as_completed(futures):
+                        advance()
             return [future.result() for future in futures]
         finally:
             for future in reversed(futures):  # after Ctrl-C, nothing is left running
@@ -306,31 +309,10 @@ def _on_done(
             loop.cancel(sequence)
 
 
-def _as_batch(prompts: Any) -> list[Any]:
-    batch = (
-        None
-        if isinstance(prompts, str | bytes | dict) or not isinstance(prompts, Iterable)
-        else list(prompts)
-    )
-    if batch is None or (batch and all(isinstance(item, int | dict) for item in batch)):
-        raise TypeError("prompts is a batch: put a single prompt in a list, as in generate([prompt])")
-    return batch
-
-
 def _checked(constraint: Any) -> Any:
     if isinstance(constraint, str | bytes | list | tuple):
         as_grammar(constraint)  # raises the TypeError that says what to use
     return constraint
-
-
-def _show_progress(futures: list[Future[Result]]) -> None:
-    from rich.console import Console
-    from rich.progress import track
-
-    for _ in track(
-        as_completed(futures), "Generating", len(futures), console=Console(stderr=True), transient=True
-    ):
-        pass
 
 
 def _classification(labels: list[str], results: list[Result]) -> Classification:

@@ -33,6 +33,12 @@ def load_model(source: Any, place: torch.device | str | None, dtype: Any, option
     place = torch.device(place or ("cuda" if torch.cuda.is_available() else "cpu"))
     if place.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"device '{place}' was asked for, but torch finds no GPU: use device='cpu'")
+    if (
+        isinstance(dtype, str)
+        and dtype != "auto"
+        and not isinstance(getattr(torch, dtype, None), torch.dtype)
+    ):
+        raise ValueError(f"unknown dtype {dtype!r}: use 'float32', 'bfloat16' or 'float16'")
     # Half precision is several times slower than float32 on most CPUs.
     dtype = dtype or (torch.float32 if place.type == "cpu" else "auto")
     model = _from_pretrained(AutoModelForCausalLM, "model", source, {"dtype": dtype, **options})

@@ -4,13 +4,25 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | Sequence[int]
 
 _LEAD = "\ue000"  # a character that no vocabulary joins to the text after it
+
+
+def check_batch(prompts: Iterable[Any]) -> Iterable[Any]:
+    """Refuse one prompt where several belong. An iterator is left unread."""
+    is_listed = isinstance(prompts, list | tuple) and len(prompts) > 0
+    if (
+        isinstance(prompts, str | bytes | dict)
+        or not isinstance(prompts, Iterable)
+        or (is_listed and all(isinstance(item, int | dict) for item in prompts))
+    ):
+        raise TypeError("prompts is a batch: put a single prompt in a list, as in [prompt]")
+    return prompts
 
 
 class PromptEncoder:
@@ -52,6 +64,9 @@ class PromptEncoder:
         return tokens
 
     def _chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
+        for message in messages:  # a template would write nothing, or "None"
+            if message["role"] == "user" and message.get("content") is None:
+                raise TypeError(f"a user's message needs its text under 'content': got {dict(message)!r:.80}")
         marked = [self._mark(message) for message in messages]
         if self._is_mistral:
             # Given a list of parts, it would fetch their images, which the model is never shown.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
@@ -33,7 +34,7 @@ def as_grammar(constraint: Any) -> Grammar:
     """A grammar as it is; a Python type or a schema through `json_schema`."""
     if isinstance(constraint, Grammar):
         return constraint
-    if isinstance(constraint, str | bytes | list | tuple) or constraint is None:
+    if isinstance(constraint, str | bytes | list | tuple | re.Pattern) or constraint is None:
         raise TypeError(
             f"a {type(constraint).__name__} is not a constraint: use ma.regex(pattern), "
             "ma.choice([...]) or ma.json_schema(schema) to say what it means"

@@ -3,6 +3,7 @@
 import gc
 import json
 import random
+import re
 import subprocess
 import sys
 import threading
@@ -242,6 +243,8 @@ def test_a_bad_request_fails_alone(llm, prompt, constraint, cause):
         (lambda llm: llm.generate([5, 6]), TypeError, "in a list"),
         (lambda llm: llm.generate([{"role": "user", "content": "a"}]), TypeError, "in a list"),
         (lambda llm: llm.generate(["a"], "[a-z]+"), TypeError, "ma.regex"),
+        (lambda llm: ma.as_finished(llm, [{"role": "user", "content": "a"}]), TypeError, "in a list"),
+        (lambda llm: llm.generate(["a"], re.compile("a")), TypeError, "ma.regex"),
         (lambda llm: llm.generate(["a"], ["yes", "no"]), TypeError, "ma.choice"),
         (lambda llm: llm.generate(["a"], [int, int]), ValueError, "2 constraints for 1"),
         (lambda llm: llm.generate(["a"], {"type": "strnig"}), ma.GrammarError, "strnig"),
@@ -253,6 +256,8 @@ def test_a_bad_request_fails_alone(llm, prompt, constraint, cause):
         (lambda llm: llm.submit("a", stop=[""]), ValueError, "stop"),
         (lambda llm: llm.stream("a", at_limit="cut"), ValueError, "at_limit"),
         (lambda llm: llm.classify(["a"], "spam"), ValueError, "labels"),
+        (lambda llm: llm.classify(["a"], ma.choice(["x", "y"])), ValueError, "labels"),
+        (lambda llm: ma.Generator("./model", dtype="fp16"), ValueError, "float16"),
         (lambda llm: llm.classify(["a"], ["x", "x"]), ValueError, "different"),
     ],
 )
@@ -263,6 +268,13 @@ def test_a_mistake_in_the_call_raises(llm, call, error, cause):
 
 def test_an_empty_batch(llm):
     assert llm.generate([], int, progress=True) == []
+
+
+def test_a_progress_bar_shows_on_a_terminal(llm, monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert [result.error for result in llm.generate([[5], [6]], bool, progress=True)] == [None, None]
+    assert "Generating" in capsys.readouterr().err
 
 
 def test_a_big_schema_compiles_in_another_process(llm):

@@ -32,6 +32,12 @@ def test_a_special_tokens_name_in_a_message_stays_text(content):
     assert f"user\n{content}<|end|>" in tiny.tokenizer().decode(tokens)
 
 
+@pytest.mark.parametrize("message", [{"role": "user", "text": "a"}, {"role": "user", "content": None}])
+def test_a_question_without_content_is_refused(message):
+    with pytest.raises(TypeError, match="under 'content'"):
+        encode(tiny.tokenizer(), [message])
+
+
 @pytest.mark.parametrize(
     "make",
     [
