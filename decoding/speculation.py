@@ -16,7 +16,7 @@ from .scheduler import Row
 from .sequence import Draw
 from .statistics import Recorder
 
-_MIN_MATCH, _MAX_MATCH = 2, 4
+_MAX_MATCH = 4
 _MAX_LOOKBACK = 8192
 
 
@@ -89,7 +89,7 @@ def _with_room(rows: list[Row]) -> list[Row]:
 
 
 def _continuation(tokens: list[int], count: int) -> list[int]:
-    """What followed the latest of the longest earlier matches of the end of `tokens`."""
+    """What followed the latest of the longest earlier matches of the last two or more `tokens`."""
     text = np.array(tokens)
     ends = np.flatnonzero(text[:-1] == text[-1])
     best = None
@@ -97,6 +97,6 @@ def _continuation(tokens: list[int], count: int) -> list[int]:
         ends = ends[ends >= length - 1]
         if len(ends):
             ends = ends[text[ends - length + 1] == text[-length]]
-        if len(ends) and length >= _MIN_MATCH:
+        if len(ends):
             best = int(ends[-1])
     return [] if best is None else tokens[best + 1 : best + 1 + count]
