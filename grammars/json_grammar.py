@@ -18,6 +18,7 @@ from .limits import DEFAULT_LIMITS, MIB, Limits
 from .program import Program, flatten
 from .schema import source
 from .schema.context import Context, KeyOrder, Options, Whitespace
+from .schema.drafts import KEYWORDS, UNDECLARED
 from .schema.front import lower_whole
 from .schema.lower import Lowering
 
@@ -133,7 +134,7 @@ def json_schema(
                 raise
             key = (data := source.snapshot(raw, limits), others, options)
             root, context = _lower(raw, data, others, options)
-        notes = tuple(sorted(context.warnings)[:_MAX_WARNINGS])
+        notes = tuple(sorted(context.warnings)[:_MAX_WARNINGS]) or _doubts_about_root(raw)
         lowered = _Lowered(flatten(root, None), tuple(context.relaxed), notes)
         _lowered.put(key, lowered, 512 + len(data) + len(others or b"") + len(lowered.program))
     for note in lowered.warnings:
@@ -144,6 +145,18 @@ def json_schema(
     if reading:
         grammar._reading = reading
     return grammar
+
+
+def _doubts_about_root(schema: Any) -> tuple[str, ...]:
+    """A sample value, a table of fields or a wrapper around a schema is itself a schema, of any JSON."""
+    if not isinstance(schema, Mapping) or not KEYWORDS.isdisjoint(schema):
+        return ()
+    return tuple(
+        f"the schema allows any JSON, because {key!r:.40} is not a keyword: "
+        'write fields as {"type": "object", "properties": {...}}'
+        for key in schema
+        if key not in UNDECLARED.known and not str(key).startswith(("_", "x-"))
+    )[:1]
 
 
 def _warn(note: str) -> None:

@@ -56,6 +56,8 @@ def choose_constraint(
     if either is not None:
         schema, grammar = (None, either) if either.lower().endswith(GRAMMAR_SUFFIXES) else (either, None)
     if schema is not None:
+        if schema.lower().endswith(GRAMMAR_SUFFIXES):
+            raise UsageError(f"{schema} is a grammar: give it with --grammar")
         return _schema(schema, options, encoding)
     if grammar is not None:
         return _grammar(grammar, encoding)

@@ -13,7 +13,6 @@ from typing import Any
 from .constraints import describe_json_error
 from .text import UNDECODED_CAUSE, FileError, is_undecoded, read_rough_text
 
-FORMATS = ("text", "jsonl", "csv")
 _SUFFIXES = {
     ".txt": "text",
     ".jsonl": "jsonl",
@@ -51,10 +50,10 @@ def read_prompts(
         rows = list(_csv_rows(text, names, path))
     elif format == "jsonl":
         rows = list(_json_rows(text, names))
-    elif format == "text":
-        rows = [_row(number, line.strip()) for number, line in _filled_lines(text)]
+    elif field:
+        raise FileError(path, "plain text has no fields: add --format csv or jsonl, or leave out --field")
     else:
-        raise FileError(path, f"unknown format {format!r}: use one of {', '.join(FORMATS)}")
+        rows = [_row(number, line.strip()) for number, line in _filled_lines(text)]
     if not rows:
         raise FileError(path, "there are no prompts in it")
     if all(row.error for row in rows):

@@ -40,6 +40,7 @@ def files(tmp_path, monkeypatch):
         "yes.gbnf": 'root ::= "yes" | "no"\n',
         "broken.gbnf": 'root ::= "yes" other\n',
         "age.json": '{\n  "age": 2\n}\n',
+        "prompts.txt": "id,prompt\na,one\n",
         "prompts.csv": "id,prompt\na,one\nb,too,many\nc,three\n",
     }.items():
         (tmp_path / name).write_text(text)
@@ -55,6 +56,8 @@ def files(tmp_path, monkeypatch):
         (["check", '{"type": "string", "minLength": 2, "maxLength": 1}'], 1, "Refused.*unsatisfiable"),
         (["check", '{"type": "array", "uniqueItems": true}', "--no-strict"], 0, "except for:\n.*uniqueItems"),
         (["check", '{"type": "string", "maxlength": 2}'], 0, "warning.*maxLength"),
+        (["check", '{"name": "string", "title": "string"}'], 0, "warning.*any JSON.*'name'"),
+        (["check", '{"title": "anything", "x-note": 1}'], 0, "^Enforced exactly"),
         (["check", "words.lark", "abc"], 0, "(?s)Overlapping terminals.*'null'.*fits"),
         (["check", "yes.gbnf", "maybe"], 1, "does not fit"),
         (["check", "broken.gbnf"], 1, "Refused.*line 1"),
@@ -64,6 +67,8 @@ def files(tmp_path, monkeypatch):
         (["generate", "hello"], 2, "--model"),
         (["generate", "-m", "x", "--regex", "a", "--choice", "a", "hello"], 2, "one constraint"),
         (["generate", "-m", "x", "--regex", "(", "hello"], 2, "column 1"),
+        (["generate", "-m", "x", "--schema", "words.lark", "hello"], 2, "--grammar"),
+        (["generate", "-m", "x", "-i", "prompts.txt", "--field", "prompt"], 2, "--format csv"),
         (["generate", "-m", "x", "--max-tokens", "0", "hello"], 2, "max_tokens"),
         (["generate", "-m", "./no/such/folder", "hello"], 2, "no/such/folder"),
         (["generate", "--dry-run", "--system", "Be brief.", "--schema", AGE, "hi"], 0, 'Be brief.*age.*"hi"'),
