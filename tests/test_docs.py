@@ -63,7 +63,16 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize(("script", "expected"), [("extract.py", "Address(city="), ("classify.py", "%")])
+EXAMPLES = {
+    "classify.py": "%",
+    "extract.py": "Address(city=",
+    "sql.py": "('desk', 250)",
+    "think_then_answer.py": "Answer: Verdict(",
+    "tool_call.py": "gives 42",
+}
+
+
+@pytest.mark.parametrize(("script", "expected"), EXAMPLES.items(), ids=EXAMPLES)
 def test_example_runs(script, expected, models_load_once, capsys):
     close_generators(runpy.run_path(str(ROOT / "examples" / script), run_name="__main__"))
     printed = capsys.readouterr().out
