@@ -1,6 +1,7 @@
 """Slices and runs take tokens without walking them. They must agree with trying each token byte by byte."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -93,3 +94,19 @@ def test_a_run_that_is_too_costly_to_find_is_done_without(max_states):
         matcher = ma.compile(schema, vocabulary).matcher()
         assert matcher.accept(ord('"'))
         assert_masks_match_accept(matcher, random.Random(0), 1)
+
+
+def test_threads_that_race_through_cold_patterns_get_the_same_masks():
+    rng, cold = random.Random(0), awkward_vocabulary()
+    grammars = [ma.regex(f"(?!{pattern(rng)}x){pattern(rng)}|{pattern(rng)}|z") for _ in range(40)]
+
+    def masks(vocabulary):
+        pool, rows = ma.MaskPool(1), []
+        for grammar in grammars:
+            matchers, mask = [ma.compile(grammar, vocabulary).matcher() for _ in range(4)], cold.new_mask(4)
+            pool.submit(matchers, mask, tokens=[-1, *b"aae"]).wait()
+            rows.append(mask.tobytes())
+        return rows
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(masks, [cold] * 4)) == [masks(AWKWARD)] * 4
