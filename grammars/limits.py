@@ -25,7 +25,7 @@ class Limits:
     """Length of a string that ends free text or is kept out of it. Real ones are under 40."""
     max_branches: int = 512
     """Alternatives that combining subschemas may leave for one value."""
-    max_work: int = 230_000
+    max_work: int = 250_000
     """Steps of lowering one constraint: subschemas combined, rules expanded, nodes made."""
     max_states: int = 50_000
     """Automaton states that one question (can this text still be completed?) may visit."""

@@ -55,7 +55,7 @@ class Algebra(Sets):
         super().__init__(context)
         self.documents = documents
         self._containers = ContainerReader(documents, context, self.values)
-        self._terms: dict[frozenset[Subschema], Values] = {frozenset(): EVERYTHING}
+        self._terms: dict[tuple[Term, frozenset[Subschema]], Values] = {self._key(()): EVERYTHING}
         self._special: dict[tuple[Subschema, bool, tuple[str, ...]], Values] = {}
         self._unfinished: set[Subschema] = set()
         self._invented: dict[int, Subschema] = {}
@@ -63,10 +63,10 @@ class Algebra(Sets):
     def values(self, term: Term) -> Values:
         if len(term) == 1:
             return self.of(term[0])
-        key = frozenset(term)
+        key = self._key(term)
         if (values := self._terms.get(key)) is None:
             # Terms mostly grow by one subschema. Negations go last, where they have the least to cut.
-            values = self._terms.get(frozenset(term[:-1]))
+            values = self._terms.get(self._key(term[:-1]))
             if values is not None and (term[-1].negated or not (values.arrays or values.objects)):
                 left = list(term[-1:])
             else:
@@ -74,13 +74,20 @@ class Algebra(Sets):
             try:
                 for schema in left:
                     if schema.negated:
-                        values = NOTHING if schema.opposite in key else self.subtract(values, schema.opposite)
+                        values = (
+                            NOTHING if schema.opposite in term else self.subtract(values, schema.opposite)
+                        )
                     else:
                         values = self.meet(values, self.of(schema))
             except TooManyBranches:
                 self.give_up_branches(schema.pointer())
             self._terms[key] = values
         return values
+
+    def _key(self, term: Term) -> tuple[Term, frozenset[Subschema]]:
+        """The order of the subschemas that must pass is the order of their keys."""
+        ordered = term if self.context.options.key_order == "schema" else ()
+        return tuple([schema for schema in ordered if not schema.negated]), frozenset(term)
 
     def of(self, schema: Subschema, tracking: bool = False, given: tuple[str, ...] = ()) -> Values:
         """A subschema's values. Objects that lack one of the `given` keys may be left out."""
@@ -265,7 +272,7 @@ class Algebra(Sets):
             common = EVERYTHING
             for part in parts:
                 # A tag that is required out here can spare a oneOf in there all of its negations.
-                given = _required(values) + _required(common) if self._is_one_of(part) else ()
+                given = _required(values, common) if self._is_one_of(part) else ()
                 common = self.meet(common, self.of(part, tracking, given))
             return meet(common)
         branches = [self.of(part, tracking) for part in parts]
@@ -423,8 +430,9 @@ class Algebra(Sets):
 _ALL_BUT_NUMBERS = (EVERYTHING.strings, EVERYTHING.arrays, EVERYTHING.objects)
 
 
-def _required(values: Values) -> tuple[str, ...]:
-    return values.objects[0].required if len(values.objects) == 1 else ()
+def _required(*sets: Values) -> tuple[str, ...]:
+    shapes = [values.objects[0] for values in sets if len(values.objects) == 1]
+    return tuple(dict.fromkeys(name for shape in shapes for name in shape.required))
 
 
 def _is_about_presence(values: Values) -> bool:

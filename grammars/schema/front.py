@@ -1,7 +1,7 @@
 """Lowering a whole schema, or saying where it goes wrong.
 
 The first attempt merges twins (see `twins`), and so could report one twin's fault at another's place. If it
-has anything to report, a second attempt without merging finds the places, with what is left of `max_work`.
+has anything to report, a second attempt without merging has the last word.
 """
 
 from __future__ import annotations
@@ -14,36 +14,22 @@ from .clash import find_clash, is_satisfiable
 from .context import Context, Options
 from .lower import Lowering
 
-Begin = Callable[[Context], Lowering]
 
-
-def lower_whole(begin: Begin, options: Options) -> tuple[ir.Expr, Context]:
+def lower_whole(begin: Callable[[Context], Lowering], options: Options) -> tuple[ir.Expr, Context]:
     """The texts of the root's values. The context says what was spent and given up."""
-    quick = Context(options, merges_twins=True)
+    context = Context(options, merges_twins=True)
     try:
-        root = _attempt(begin, quick)
+        root = _attempt(begin(context))
+        if not (context.relaxed and context.has_merged_twins):
+            return root, context
     except GrammarError:
-        if quick.has_merged_twins:
-            _again(begin, options, quick)
-        raise
-    if quick.relaxed and quick.has_merged_twins and (exact := _again(begin, options, quick)):
-        return exact
-    return root, quick
-
-
-def _again(begin: Begin, options: Options, first: Context) -> tuple[ir.Expr, Context] | None:
+        if not context.has_merged_twins or context.work > options.limits.max_work:
+            raise
     context = Context(options)
-    context.work = first.work
-    try:
-        return _attempt(begin, context), context
-    except GrammarError as error:
-        if context.work > options.limits.max_work:
-            return None
-        raise error from None
+    return _attempt(begin(context)), context
 
 
-def _attempt(begin: Begin, context: Context) -> ir.Expr:
-    lowering = begin(context)
+def _attempt(lowering: Lowering) -> ir.Expr:
     try:
         root = lowering.finished(lowering.root)
         if not is_satisfiable(root):

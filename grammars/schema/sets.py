@@ -49,7 +49,7 @@ class TooManyBranches(Exception):
 class Sets(ABC):
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._empty: dict[Term, bool] = {NEVER: True, (): False}
+        self._empty: dict[frozenset[Subschema], bool] = {frozenset(NEVER): True, frozenset(): False}
         self._empty_strings: dict[Any, bool] = {}
         self._probe_depth = 0
 
@@ -127,14 +127,15 @@ class Sets(ABC):
         )
 
     def is_empty(self, term: Term) -> bool:
-        known = self._empty.get(term)
+        key = frozenset(term)
+        known = self._empty.get(key)
         if known is not None or self._probe_depth >= _MAX_PROBE_DEPTH:
             return bool(known)
-        self._empty[term] = False  # what recursion sees
+        self._empty[key] = False  # what recursion sees
         self._probe_depth += 1
         try:
             values = self.values(term)
-            self._empty[term] = (
+            self._empty[key] = (
                 not values.constants
                 and not values.numbers
                 and all(map(self._no_strings, values.strings))
@@ -145,7 +146,7 @@ class Sets(ABC):
             pass
         finally:
             self._probe_depth -= 1
-        return self._empty[term]
+        return self._empty[key]
 
     def _no_strings(self, shape: Strings | None) -> bool:
         if shape is None or not shape.languages:

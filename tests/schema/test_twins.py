@@ -58,3 +58,17 @@ def test_a_fault_is_reported_at_its_own_place():
     assert caught.value.pointer == "/properties/b/allOf/0/uniqueItems"
     places = [each.pointer for each in ma.json_schema(schema, strict=False).relaxed]
     assert places == [f"/properties/{name}/allOf/0/uniqueItems" for name in "bc"]
+
+
+def test_a_key_that_is_required_twice_counts_once():
+    one_key = {"required": ["a"], "allOf": [{"required": ["a"]}, {"oneOf": [{"maxProperties": 1}]}]}
+    assert ma.json_schema(one_key).matches('{"a": 1}')
+    assert not ma.json_schema({"not": one_key}).matches('{"a": 1}')
+
+
+def test_each_place_keeps_its_own_order_of_keys():
+    def both(*names):
+        return {"allOf": [{"properties": {"x": {"properties": {name: {}}}}} for name in names]}
+
+    grammar = ma.json_schema({"not": {"type": "null"}, "properties": {"p": both(*"ab"), "q": both(*"ba")}})
+    assert grammar.matches('{"p": {"x": {"a": 1, "b": 1}}, "q": {"x": {"b": 1, "a": 1}}}')

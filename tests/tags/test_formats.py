@@ -191,7 +191,7 @@ def circular():
         ({"type": "json_schema", "json_schema": {"minimum": "a"}}, "/json_schema/minimum", "minimum"),
         ({"type": "json_schema", "json_schema": {}, "style": "yaml"}, "/style", "unknown style"),
         ({"type": "any_text", "excludes": ["a" * 2000]}, "/excludes/0", "max_marker_chars"),
-        ({"type": "or", "elements": [const("a")] * 60_000}, ..., "max_work"),
+        ({"type": "or", "elements": [const("a")] * 70_000}, ..., "max_work"),
         (nested(20_000), None, "max_depth"),
         ("[" * 200_000, None, "max_depth"),
         (circular(), None, "max_depth"),
