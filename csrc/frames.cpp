@@ -25,7 +25,8 @@ const Progress* Machine::progress(const Node* node, const Tally& tally, const Wo
     if (admitted && member.terminal) {
       const Position& start = member.terminal->start;
       extras.push_back(index);
-      made.admits_any_key |= !frame.distinct && terminals_.is_free_text(start.state) && start.low == 0 &&
+      made.admits_any_key |= !frame.distinct && !frame.has_surrogate &&
+                             terminals_.is_free_text(start.state) && start.low == 0 &&
                              start.high == kUnbounded && start.state->key.spelling != Spelling::Text;
     } else if (admitted) {
       set_bit(fields.data(), member.sorted);

@@ -36,13 +36,14 @@ void add_within(const Trie& trie, u32 node, const Classes& classes, u32* bits) {
   });
 }
 
-void add_suffixes(const Trie& trie, u32 node, u32 depth, const TokenTable& tokens,
+void add_suffixes(const Exits& exits, u32 node, u32 depth, const TokenTable& tokens,
                   std::vector<Trie::Entry>& out) {
-  for (const u32 token : trie.own_tokens(node)) {
+  for (const u32 token : exits.trie->own_tokens(node)) {
     const std::string_view text = tokens.text(token);
-    out.push_back({text.substr(text.size() - depth), token});
+    if (!exits.inside || !has_bit(exits.inside, token))
+      out.push_back({text.substr(text.size() - depth), token});
   }
-  trie.for_children(node, [&](u32 child) { add_suffixes(trie, child, depth + 1, tokens, out); });
+  exits.trie->for_children(node, [&](u32 child) { add_suffixes(exits, child, depth + 1, tokens, out); });
 }
 
 }  // namespace
@@ -177,7 +178,9 @@ const Split* Lexicon::exact_split(Position position, Place place, bool compute) 
     bits = intern_bits(all);
     walk.inside.clear();
   }
-  const Exits* exits = walk.exits.empty() ? nullptr : intern_exits(place.trie, walk.exits);
+  // No token stays inside a string past its closing quote, so all strings can share their exits.
+  const u32* passing = position.state->key.spelling == Spelling::Text ? bits : nullptr;
+  const Exits* exits = walk.exits.empty() ? nullptr : intern_exits(place.trie, walk.exits, passing);
 
   const std::lock_guard lock(mutex_);
   if (const Split* known = splits_.find(hash, same)) return known;
@@ -217,10 +220,10 @@ const u32* Lexicon::intern_bits(const std::vector<u32>& bits) {
   return bitsets_.insert(arena_.make<Bitset>(hash, arena_.copy(bits, 64).data()), arena_)->bits;
 }
 
-const Exits* Lexicon::intern_exits(const Trie* trie, const std::vector<u32>& nodes) {
-  const u64 hash = hash_range(hash_of(trie), nodes);
+const Exits* Lexicon::intern_exits(const Trie* trie, const std::vector<u32>& nodes, const u32* inside) {
+  const u64 hash = hash_range(hash_of(trie, inside), nodes);
   const auto same = [&](const Exits& other) {
-    return other.trie == trie && std::ranges::equal(other.nodes, nodes);
+    return other.trie == trie && other.inside == inside && std::ranges::equal(other.nodes, nodes);
   };
   if (const Exits* known = exits_.find(hash, same)) return known;
   ByteSet next_bytes;
@@ -228,7 +231,7 @@ const Exits* Lexicon::intern_exits(const Trie* trie, const std::vector<u32>& nod
     trie->for_children(node, [&](u32 child) { next_bytes.add(trie->byte(child)); });
   }
   const std::lock_guard lock(mutex_);
-  return exits_.insert(arena_.make<Exits>(hash, trie, arena_.copy(nodes), next_bytes), arena_);
+  return exits_.insert(arena_.make<Exits>(hash, trie, arena_.copy(nodes), inside, next_bytes), arena_);
 }
 
 std::span<const Place> Lexicon::leftovers(const Exits& exits, const ByteSet& wanted_by_caller) {
@@ -250,10 +253,14 @@ std::span<const Place> Lexicon::leftovers(const Exits& exits, const ByteSet& wan
       places.push_back({&trie, node});
     } else if (num_wanted > 0) {
       trie.for_children(node, [&](u32 child) {
-        if (wanted.has(trie.byte(child))) add_suffixes(trie, child, 1, *tokens_, entries);
+        if (wanted.has(trie.byte(child))) add_suffixes(exits, child, 1, *tokens_, entries);
       });
     }
   }
+  // Leftovers of leftovers reach one suffix of a token by many different cuts.
+  const auto suffix = [](const Trie::Entry& entry) { return u64{entry.token} << 32 | entry.text.size(); };
+  std::ranges::sort(entries, {}, suffix);
+  entries.erase(std::ranges::unique(entries, {}, suffix).begin(), entries.end());
   auto merged = entries.empty() ? nullptr : std::make_unique<Trie>(entries);
 
   const std::lock_guard lock(mutex_);

@@ -14,6 +14,7 @@ struct Exits {
   u64 hash;
   const Trie* trie;
   std::span<const u32> nodes;
+  const u32* inside;  // or null. These tokens are allowed whatever follows, so they need leave nothing over
   ByteSet next_bytes;
 };
 
@@ -64,7 +65,7 @@ class Lexicon {
   const Split* exact_split(Position position, Place place, bool compute);
   // The tokens below `node` that go on with `classes` only, and have at most `max_chars` in all.
   const u32* slice(const Classes& classes, u32 node, u32 max_chars);
-  const Exits* intern_exits(const Trie* trie, const std::vector<u32>& nodes);
+  const Exits* intern_exits(const Trie* trie, const std::vector<u32>& nodes, const u32* inside);
 
   std::shared_ptr<const TokenTable> tokens_;
   Terminals terminals_;

@@ -14,6 +14,11 @@ namespace {
 constexpr u32 kCostOfBitset = 256;
 constexpr u32 kCostly = 96;
 constexpr u32 kHot = 64;
+// Where the ways to cut a token multiply, trying the tokens that are left is quicker, and keeps the lexicon
+// small. One mask may go through so many bytes of leftovers: enough to meet each suffix of each token once.
+constexpr std::size_t kBudgetForEachTextByte = 80;
+constexpr std::size_t kLeastBudget = 1 << 20;
+constexpr std::size_t kCostOfPlace = 256;
 
 }  // namespace
 
@@ -26,6 +31,11 @@ class Machine::Collector {
   // The tokens below `place` that `tail` can begin with.
   void follow(const Tail* tail, Place place) {
     if (!visited_.insert(tail, &place.trie->node(place.node))) return;
+    const auto below = place.trie->tokens_below(place.node);
+    if (spent_ > budget_) return give_up(below);
+    spent_ += kCostOfPlace;
+    if (place.trie != lexicon_.root().trie)
+      spent_ += place.node == Trie::kRoot ? place.trie->num_bytes() : below.size_bytes();
     for (const Item& head : machine_.expand(tail).heads) {
       if (head.kind == Item::Kind::Tokens) {
         if (place.node == Trie::kRoot && place.trie == lexicon_.root().trie) whole_tokens(*head.tokens);
@@ -46,6 +56,11 @@ class Machine::Collector {
     if (split.bits && !std::ranges::count(out_.bitsets, split.bits)) out_.bitsets.push_back(split.bits);
     add(split.tokens);
     if (!split.exits) return;
+    if (spent_ > budget_) {
+      if (!visited_.insert(split.exits)) return;
+      for (const u32 node : split.exits->nodes) give_up(split.exits->trie->tokens_below(node));
+      return;
+    }
     if (tail->kind == Tail::Kind::Capture) tail = machine_.after_capture(tail, nullptr);
     for (const Place& place : lexicon_.leftovers(*split.exits, machine_.expand(tail).first_bytes)) {
       follow(tail, place);
@@ -90,7 +105,22 @@ class Machine::Collector {
     }
   }
 
+  // What was given up on is doubtful, unless some other way has allowed it.
+  void settle() {
+    if (given_up_.empty()) return;
+    for (const u32* bits : out_.bitsets) {
+      for (std::size_t i = 0; i < given_up_.size(); ++i) given_up_[i] &= ~bits[i];
+    }
+    for (const auto& list : out_.lists) {
+      for (const u32 token : list) clear_bit(given_up_.data(), token);
+    }
+    for (u32 token = 0; token < lexicon_.tokens().size(); ++token) {
+      if (has_bit(given_up_.data(), token)) out_.doubtful.push_back(token);
+    }
+  }
+
   const Mask* finish() {
+    settle();
     static const Mask kNone{};
     if (out_.bitsets.empty() && out_.lists.empty() && out_.tokens.empty() && out_.doubtful.empty()) {
       return &kNone;
@@ -142,6 +172,11 @@ class Machine::Collector {
     out_.doubtful.insert(out_.doubtful.end(), tokens.begin(), tokens.end());
   }
 
+  void give_up(std::span<const u32> tokens) {
+    given_up_.resize(lexicon_.tokens().num_words());
+    for (const u32 token : tokens) set_bit(given_up_.data(), token);
+  }
+
   static Output& scratch() {
     thread_local Output output;
     return output;
@@ -151,6 +186,9 @@ class Machine::Collector {
   Lexicon& lexicon_;
   Output& out_ = scratch();
   Visited visited_;
+  std::size_t spent_ = 0;
+  std::size_t budget_ = kBudgetForEachTextByte * lexicon_.tokens().num_text_bytes() + kLeastBudget;
+  std::vector<u32> given_up_;  // a bitset, once there are any
 };
 
 template <class Collect>

@@ -4,6 +4,7 @@ namespace maskahead {
 namespace {
 
 constexpr std::size_t kMaxForcedBytes = 4096;
+constexpr u64 kStepsPerState = 16;  // of trying one mask's doubtful tokens, beyond one step for each byte
 
 // Puts a string back to its length when the scope ends.
 class Restore {
@@ -75,6 +76,7 @@ void Matcher::take_bytes(Items& items, std::string_view bytes) {
   for (std::size_t i = 0; i < bytes.size() && !items.empty(); ++i) {
     spare_.clear();
     machine_->advance(items, static_cast<u8>(bytes[i]), text_, spare_);
+    num_steps_ += spare_.size();
     machine_->normalize(spare_);
     items.swap(spare_);
     text_ += bytes[i];
@@ -141,8 +143,13 @@ void Matcher::fill_mask(u32* row) {
     if (steps_.back().stopped) return fill_stop_mask(row);
     collect_masks(true);
     machine_->write(masks_, row);
+    const u64 most_steps =
+        num_steps_ + kStepsPerState * grammar_->engine().limits().max_states + tokens().num_text_bytes();
     for (const Mask* mask : masks_) {
-      for (const u32 token : mask->doubtful) try_token(token) ? set_bit(row, token) : clear_bit(row, token);
+      for (const u32 token : mask->doubtful) {
+        try_token(token) ? set_bit(row, token) : clear_bit(row, token);
+        if (num_steps_ > most_steps) throw LimitError("the ambiguity of the next token");
+      }
     }
     const bool can_stop = complete();
     for (const u32 token : stop_tokens_) {

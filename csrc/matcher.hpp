@@ -61,6 +61,7 @@ class Matcher {
   std::mutex mutex_;
   std::shared_ptr<Machine> machine_;
   std::size_t outgrown_at_ = 0;
+  u64 num_steps_ = 0;  // of one item over one byte
   std::string failure_;
   std::vector<Step> steps_;  // the first stands for the start
   Items history_;

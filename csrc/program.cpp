@@ -124,6 +124,7 @@ class Reader {
       const std::string_view key = keys.emplace_back(string(), i).first;
       const bool required = words_.next();
       frame.num_required += required;
+      frame.has_surrogate |= key.find("\\ud") != key.npos;
       members.push_back({references(words_.count()), nullptr, static_cast<u32>(key.size()), spellable(key),
                          kUnbounded, 0, required});
     }

@@ -53,6 +53,7 @@ struct Frame {
   std::span<const u32> field_of_key;  // by sorted index
   u32 num_fields, num_ordered, num_required, low, high;
   bool distinct;
+  bool has_surrogate;  // in a field's key. No terminal spells a lone one
   const Node *colon, *gap, *comma, *close;
   Diagram condition;
 };

@@ -98,6 +98,7 @@ class TokenTable {
 
   u32 size() const { return size_; }
   u32 num_words() const { return (size_ + 31) / 32; }
+  std::size_t num_text_bytes() const { return text_.size(); }
   const Trie& trie() const { return *trie_; }
   // The bytes that can be put together freely: ASCII, and those in tokens that split a character.
   const ByteSet& loose_bytes() const { return loose_bytes_; }

@@ -20,7 +20,7 @@ from operator import or_
 from typing import NamedTuple
 
 from .. import ir, rx
-from .facts import can_start_in, is_wide, postorder
+from .facts import can_start_in, facts_of, is_wide, postorder
 from .nodes import MAX_WEIGHT, Builder, Kind, Node, Rule, is_long_run
 from .recursion import Resolver, body_of, check_ends, successors
 
@@ -64,6 +64,16 @@ def _words(node: Node) -> list[str] | None:
         return None
     texts = [child.value for child in node.children]
     return texts if node.kind is Kind.CHOICE else ["".join(texts)]
+
+
+def _as_run(arm: ir.Expr) -> ir.Expr:
+    """In `([^()] | group)*` the class may as well repeat, or every token would be cut after every letter."""
+    if not isinstance(arm, ir.Terminal) or arm.min_chars or (arm.max_chars, arm.max_tokens) != (None, None):
+        return arm
+    regexes = arm.regex.arms if isinstance(arm.regex, rx.Union) else (arm.regex,)
+    if arm.spelling is not ir.Spelling.TEXT or not any(isinstance(each, rx.Chars) for each in regexes):
+        return arm
+    return arm if facts_of(arm.regex).looks_ahead else ir.Terminal(rx.Repeat(arm.regex, 1, None))
 
 
 class _Edges(NamedTuple):
@@ -131,7 +141,10 @@ class _Lifter:
 
     def _structure(self, node: Node) -> ir.Expr:
         if node.kind is Kind.REPEAT:
-            return ir.Repeat(self._expr(node.children[0]), *node.value)
+            body = self._expr(node.children[0])
+            if isinstance(body, ir.Choice) and node.value in ((0, None), (1, None)):
+                body = ir.Choice(tuple(map(_as_run, body.arms)))
+            return ir.Repeat(body, *node.value)
         if node.kind is Kind.SEQUENCE:
             return ir.sequence(*map(self._expr, self._merge(node, list(node.children))))
         literals = [arm for arm in node.children if arm.kind is Kind.TEXT]

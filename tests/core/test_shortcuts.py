@@ -1,5 +1,6 @@
 """Slices and runs take tokens without walking them. They must agree with trying each token byte by byte."""
 
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -110,3 +111,36 @@ def test_threads_that_race_through_cold_patterns_get_the_same_masks():
 
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(masks, [cold] * 4)) == [masks(AWKWARD)] * 4
+
+
+AMBIGUOUS = [
+    ma.lark('start: x+\nx: A | "(" start ")"\nA: /.+/\n'),
+    ma.lark('start: x+\nx: WORD | "." start "/"\nWORD: /[a-z]+/\n%ignore " "\n'),
+    ma.gbnf('root ::= ([^./] | "." root "/")*'),
+    ma.gbnf('root ::= "t" | [^"] root [^"]*'),
+    ma.gbnf("root ::= [^a] root root | [^b]"),
+    ma.gbnf("root ::= [a-z] | [^a]* root [a-z]{0,7}"),
+]
+
+
+@pytest.mark.parametrize("grammar", AMBIGUOUS)
+def test_the_cuts_of_a_token_in_an_ambiguous_grammar_stay_few(grammar):
+    vocabulary = awkward_vocabulary()
+    assert_masks_match_accept(ma.compile(grammar, vocabulary).matcher(), random.Random(0), 1)
+    assert vocabulary._engine.num_bytes()[0] < 24 << 20
+
+
+def test_a_mask_that_is_too_ambiguous_fails_its_matcher():
+    tokens = [AWKWARD.token_bytes(token) for token in range(AWKWARD.size)]
+    matcher = ma.compile(AMBIGUOUS[-1], ma.Vocabulary(tokens, limits=ma.Limits(max_states=2000))).matcher()
+    assert matcher.accept_all(b"the ox is on it")
+    with pytest.raises(ma.MatcherError, match=r"ambiguity of the next token .* max_states"):
+        matcher.fill_mask(AWKWARD.new_mask())
+
+
+@pytest.mark.parametrize("key", ["\udc00a", "é\ud800"])
+def test_a_declared_key_that_no_other_key_could_spell(key):
+    matcher = ma.compile({"properties": {key: {}}}, AWKWARD).matcher()
+    for byte in json.dumps({key: 0}).encode():
+        assert_masks_match_accept(matcher.fork(), random.Random(0), 1)
+        assert matcher.accept(byte)

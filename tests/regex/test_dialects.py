@@ -1,6 +1,7 @@
 """Both regex dialects, against `re`, interegular and (where it is installed) Node's RegExp."""
 
 import json
+import os
 import random
 import re
 import shutil
@@ -43,8 +44,9 @@ def test_random_ecma_patterns_agree_with_node():
     script = """const cases = JSON.parse(require("fs").readFileSync(0));
         const found = cases.map(([pattern, texts]) => texts.filter(t => new RegExp(pattern, "u").test(t)));
         console.log(JSON.stringify(found))"""
+    plain = os.environ | {"LD_PRELOAD": ""}  # Node.js does not start under ThreadSanitizer
     run = subprocess.run(
-        ["node", "-e", script], input=json.dumps(cases), capture_output=True, text=True, check=True
+        ["node", "-e", script], input=json.dumps(cases), capture_output=True, text=True, check=True, env=plain
     )
     for (pattern, texts), expected in zip(cases, json.loads(run.stdout), strict=True):
         assert accepted(parse_pattern(pattern), texts) == expected, pattern
