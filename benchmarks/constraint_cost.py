@@ -16,7 +16,7 @@ from benchmarks.corpus import load_cases
 from benchmarks.workloads import MODEL, compiles
 
 PROMPT = "Tell me a long story about a lighthouse."
-PAIRS = {1: 13, 8: 5, 32: 3}
+PAIRS = {1: 21, 8: 21, 32: 5}  # one pair alone can be off by a tenth
 
 
 def seconds_per_token(llm, rng, constraints, lengths):
