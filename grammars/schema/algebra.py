@@ -16,7 +16,7 @@ from ..limits import DEFAULT_LIMITS, MIB
 from . import containers, scalars
 from .containers import ContainerReader, failing_arrays, failing_objects
 from .context import Context
-from .documents import NEVER, Documents, Subschema, Term, both, term_of
+from .documents import NEVER, ONLY_REF, Documents, Subschema, Term, both, term_of
 from .drafts import (
     APPLICATORS,
     ARRAY_KEYWORDS,
@@ -42,7 +42,6 @@ from .shapes import (
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _UNEVALUATED = frozenset({"unevaluatedItems", "unevaluatedProperties"})
 _NEGATING = frozenset({"oneOf", "not", "if"})
-_ONLY_REF = frozenset({"$ref"})
 _ONLY_TYPE = frozenset({"type"})
 _BOUNDS = SCALAR_KEYWORDS - _ONLY_TYPE
 
@@ -220,7 +219,7 @@ class Algebra(Sets):
         self, schema: Subschema, tracking: bool, given: tuple[str, ...] = (), with_unevaluated: bool = True
     ) -> Values:
         keywords = schema.keywords
-        if len(keywords) == 1 and "$ref" in keywords:
+        if keywords == ONLY_REF:
             return self.of(self.documents.target(schema, "$ref"), tracking, given)
         if not keywords.isdisjoint(_NEGATING):
             self.documents.expect_negation()
@@ -281,7 +280,7 @@ class Algebra(Sets):
         return self._exactly_one(parts, branches, values, early)
 
     def _is_one_of(self, schema: Subschema) -> bool:
-        if schema.keywords == _ONLY_REF:
+        if schema.keywords == ONLY_REF:
             schema = self.documents.target(schema, "$ref")
         return "oneOf" in schema.keywords and not schema.negated
 

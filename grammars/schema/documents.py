@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .shapes import Values
 
 _NO_KEYWORDS: frozenset[str] = frozenset()
-_ONLY_REF = frozenset({"$ref"})
+ONLY_REF = frozenset({"$ref"})
 _SCOPE_KEYWORDS = frozenset({"$id", "id", "$schema"})
 _HOLDS_DATA = ("enum", "const", "default", "examples")
 _ROOT_URI = (
@@ -175,7 +175,7 @@ class Documents:
             self._known.setdefault((id(raw), scope.uri, scope.outer), schema)
         draft = scope.draft
         hidden = draft.ref_hides_siblings and "$ref" in raw
-        schema.keywords = _ONLY_REF if hidden else draft.keywords.intersection(raw)
+        schema.keywords = ONLY_REF if hidden else draft.keywords.intersection(raw)
         if not draft.known.issuperset(raw):
             for keyword in raw.keys() - draft.known:
                 if doubt := doubt_about_keyword(keyword, draft):
