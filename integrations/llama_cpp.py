@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ..grammars import MatcherError, Vocabulary, compile
 from .common import allowed_tokens, logger, shared_pool
-from .following import Follower, Generation, Ids
+from .follower import Follower, Generation, Ids
 
 __all__ = ["LogitsProcessor", "read_vocabulary"]
 

@@ -10,7 +10,7 @@ from mlx_lm.tokenizer_utils import TokenizerWrapper
 
 from ..grammars import compile
 from .common import allowed_tokens, shared_pool, vocabulary_of
-from .following import Follower, Generation
+from .follower import Follower, Generation
 
 __all__ = ["LogitsProcessor"]
 

@@ -22,7 +22,7 @@ from ..grammars.compiler import as_grammar
 from ..grammars.limits import MIB
 from ..overlap.apply import apply_mask
 from .common import Mask, allow_only, logger
-from .following import Follower
+from .follower import Follower
 
 __all__ = ["LogitsProcessor"]
 

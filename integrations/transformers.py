@@ -17,7 +17,7 @@ from ..grammars import CompiledGrammar, Vocabulary, compile
 from ..grammars.compiler import as_grammar
 from ..overlap.apply import apply_mask
 from .common import shared_pool, vocabulary_of
-from .following import Follower, Generation, Ids
+from .follower import Follower, Generation, Ids
 
 __all__ = ["LogitsProcessor"]
 

@@ -25,7 +25,7 @@ from ...grammars.compiler import compile_program
 from ...grammars.program import Program
 from ...overlap.apply import apply_mask
 from ..common import logger, message_of
-from ..serving import JsonStyle, Kind, RequestCompiler, RequestMatcher, fill_masks, read_json
+from ..constraints import JsonStyle, Kind, RequestCompiler, RequestMatcher, fill_masks, read_json
 
 
 def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: set[int] | None) -> Any:

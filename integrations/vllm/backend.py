@@ -13,7 +13,7 @@ from vllm.v1.structured_output.backend_types import (
 )
 
 from ..common import Mask
-from ..serving import Kind, RequestMatcher
+from ..constraints import Kind, RequestMatcher
 from .requests import request_compiler
 
 

@@ -20,7 +20,7 @@ from vllm.logger import init_logger
 from ... import __version__
 from ...grammars import GrammarError
 from ...grammars.compiler import compile_program
-from ..serving import RequestMatcher, fill_masks
+from ..constraints import RequestMatcher, fill_masks
 
 NAME = "maskahead"
 TESTED_VERSIONS = ("0.32", "0.35")

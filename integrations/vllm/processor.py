@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor as Base
 
-from .processing import Constrained, Masker, validate_params
+from .masker import Constrained, Masker, validate_params
 
 
 class LogitsProcessor(Base):  # type: ignore[misc]

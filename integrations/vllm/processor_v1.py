@@ -9,7 +9,7 @@ import torch
 from vllm.v1.sample.logits_processor import LogitsProcessor as Base
 from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 
-from .processing import Constrained, Masker, validate_params
+from .masker import Constrained, Masker, validate_params
 
 
 class LogitsProcessorV1(Base):  # type: ignore[misc]

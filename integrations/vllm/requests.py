@@ -10,7 +10,7 @@ from vllm.exceptions import VLLMValidationError
 
 from ...grammars import GrammarError, Vocabulary
 from ..common import message_of
-from ..serving import JsonStyle, Kind, RequestCompiler
+from ..constraints import JsonStyle, Kind, RequestCompiler
 
 _ARGUMENTS: dict[str, Kind] = {f"maskahead_{kind}": kind for kind in get_args(Kind)}
 

@@ -68,7 +68,7 @@ def test_an_error_ends_the_text_and_is_raised(llm, monkeypatch):
         raise ma.MatcherError("max_states was exceeded")
 
     processor = LogitsProcessor(cases.PERSON, llm)
-    monkeypatch.setattr("maskahead.integrations.following.Follower.fill_mask", hit_limit)
+    monkeypatch.setattr("maskahead.integrations.follower.Follower.fill_mask", hit_limit)
     with pytest.raises(ma.MatcherError, match="max_states"), processor:
         text = chat(llm, processor)
     assert text == ""

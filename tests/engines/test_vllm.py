@@ -23,7 +23,7 @@ from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext
 from vllm.v1.worker.gpu.sample.logits_processor.loader import build_custom_logits_processors
 
 import maskahead as ma
-from maskahead.integrations.serving import JsonStyle, RequestCompiler
+from maskahead.integrations.constraints import JsonStyle, RequestCompiler
 from maskahead.integrations.vllm import plugin
 from tests.engines import cases
 from tests.engines.stub_executor import engine_core, stub_llm
@@ -170,7 +170,7 @@ def test_the_engine_does_not_read_a_constraint_again(compact_llm, monkeypatch):
     generate(compact_llm, [constrained(regex="warm")])
     backend = engine_core(compact_llm).structured_output_manager.backends["maskahead"]
     monkeypatch.setattr(backend, "compiler", RequestCompiler(backend.compiler.vocabulary, JsonStyle()))
-    with mock.patch("maskahead.integrations.serving.regex", wraps=ma.regex) as regex:
+    with mock.patch("maskahead.integrations.constraints.regex", wraps=ma.regex) as regex:
         assert generate(compact_llm, [constrained(regex="once")])[0].text == "once"
     assert regex.call_count == 1
 

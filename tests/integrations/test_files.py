@@ -5,7 +5,9 @@ import json
 import pytest
 
 from maskahead import GrammarError
-from maskahead.integrations.files import FileError, read_grammar, read_prompts, read_schema
+from maskahead.integrations.cli.constraint_files import read_grammar, read_schema
+from maskahead.integrations.cli.prompt_files import read_prompts
+from maskahead.integrations.cli.text_files import FileError
 
 PROMPTS = ['Hello, café "one"', "Two; three"]
 CSV = 'id,prompt\n1,"Hello, café ""one"""\n2,Two; three\n'

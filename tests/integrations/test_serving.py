@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import maskahead as ma
-from maskahead.integrations.serving import JsonStyle, RequestCompiler, RequestMatcher, fill_masks
+from maskahead.integrations.constraints import JsonStyle, RequestCompiler, RequestMatcher, fill_masks
 from tests.engines.cases import GBNF, LARK, MALFORMED, allowed_in
 
 STOP = 256

@@ -16,8 +16,8 @@ from vllm.tokenizers import cached_tokenizer_from_config
 from ...grammars import GrammarError, MatcherError
 from ...overlap.apply import apply_mask
 from ..common import allow_only, logger
-from ..following import Follower, Ids
-from ..serving import JsonStyle, read_constraint
+from ..constraints import JsonStyle, read_constraint
+from ..follower import Follower, Ids
 from .requests import extra_constraint, refusal, request_compiler
 
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..grammars import Grammar
-from .files import read_grammar, read_schema
-from .files.constraints import GRAMMAR_SUFFIXES, parse_json_schema
+from ...grammars import Grammar
+from .constraint_files import GRAMMAR_SUFFIXES, parse_json_schema, read_grammar, read_schema
 
 
 class UsageError(ValueError):
@@ -35,7 +34,7 @@ class Constraint:
     def overlaps(self) -> list[Any]:
         if self.kind != "lark":
             return []
-        from ..grammars.cfg import overlapping_terminals
+        from ...grammars.cfg import overlapping_terminals
 
         return overlapping_terminals(self.source, import_paths=[self.folder] if self.folder else [])
 
@@ -61,7 +60,7 @@ def choose_constraint(
         return _schema(schema, options, encoding)
     if grammar is not None:
         return _grammar(grammar, encoding)
-    from ..grammars.regex import front
+    from ...grammars.regex import front
 
     if regex is not None:
         return Constraint("regex", regex, front.regex(regex))
@@ -69,7 +68,7 @@ def choose_constraint(
 
 
 def _schema(argument: str, options: JsonOptions, encoding: str | None) -> Constraint:
-    from ..grammars.json_grammar import json_schema
+    from ...grammars.json_grammar import json_schema
 
     is_inline = argument.lstrip().startswith("{") and not os.path.exists(argument)
     schema = parse_json_schema(argument, "the schema") if is_inline else read_schema(argument, encoding)
@@ -84,7 +83,7 @@ def _schema(argument: str, options: JsonOptions, encoding: str | None) -> Constr
 
 
 def _grammar(path: str, encoding: str | None) -> Constraint:
-    from ..grammars.cfg import gbnf, lark
+    from ...grammars.cfg import gbnf, lark
 
     kind, text = read_grammar(path, encoding)
     if kind == "gbnf":

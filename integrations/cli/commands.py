@@ -14,9 +14,10 @@ from typing import Annotated, Any
 
 import typer
 
-from ..grammars import GrammarError
-from .cli_constraint import Constraint, JsonOptions, UsageError, choose_constraint
-from .files import FileError, PromptRow, read_prompts, read_text
+from ...grammars import GrammarError
+from .constraint import Constraint, JsonOptions, UsageError, choose_constraint
+from .prompt_files import PromptRow, read_prompts
+from .text_files import FileError, read_text
 
 app = typer.Typer(
     help="Exact, fast structured output for language models.",
@@ -97,8 +98,8 @@ def generate(
     ] = False,
 ) -> None:
     """Answer prompts under a constraint, and write a line of JSON for each as it finishes."""
-    from ..decoding.bulk import JobError, run_job
-    from ..decoding.sampling import Sampling
+    from ...decoding.bulk import JobError, run_job
+    from ...decoding.sampling import Sampling
 
     sampling: dict[str, Any] = {
         "max_tokens": max_tokens,
@@ -126,7 +127,7 @@ def generate(
         _print_prompts(rows, batch)
         raise typer.Exit(int(any(row.error for row in rows)))
 
-    from ..decoding.generator import Generator
+    from ...decoding.generator import Generator
 
     with _reported(ValueError, OSError, RuntimeError, ImportError):
         generator = Generator(model, device=device)

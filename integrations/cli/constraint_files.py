@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 import yaml
 
 from ...grammars.limits import DEFAULT_LIMITS
-from .text import FileError, read_text
+from .text_files import FileError, read_text
 
 GRAMMAR_SUFFIXES = (".lark", ".gbnf", ".ebnf", ".bnf")
 

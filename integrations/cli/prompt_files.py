@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .constraints import describe_json_error
-from .text import UNDECODED_CAUSE, FileError, is_undecoded, read_rough_text
+from .constraint_files import describe_json_error
+from .text_files import UNDECODED_CAUSE, FileError, is_undecoded, read_rough_text
 
 _SUFFIXES = {
     ".txt": "text",

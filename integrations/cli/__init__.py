@@ -1,0 +1,5 @@
+"""The `maskahead` command."""
+
+from .commands import app, main
+
+__all__ = ["app", "main"]
