@@ -1,92 +1,130 @@
-"""Matchers for hosts that never say "accept this token", and only show all the tokens so far at each step.
+"""A matcher that keeps up with the tokens of one of a host's sequences, and never raises in the host's step.
 
-A follower takes back whatever the host has dropped and accepts the rest, so beams, drafts and retries
-need no code of their own. Tokens that leave the grammar are allowed nothing but a stop token after them.
+Some hosts say what happened: `accept`, `rollback`. Others only show all the output so far, and `follow` works
+out the difference, so beams, drafts and retries need no code of their own. Either way the next mask starts on
+the pool as soon as the tokens before it are known.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..grammars import CompiledGrammar
-from .common import Mask, allow_only
+from ..grammars import CompiledGrammar, MatcherError
+from ..overlap.pool import MaskPool
+from .failures import log_failure
 
+Mask: TypeAlias = NDArray[np.int32]
 Ids: TypeAlias = NDArray[np.integer[Any]]
+
+# Slow masks have been started already, so a fill mostly copies. Waking threads pays only for many copies.
+_MIN_PARALLEL_ROWS = 128
+_SERIAL = MaskPool(0)
+_shared_pool = functools.cache(MaskPool)
 
 
 class Follower:
-    """One output sequence."""
+    __slots__ = ("_output", "_prefetch", "error", "has_strayed", "is_stopped", "matcher", "stop_tokens")
 
     def __init__(self, compiled: CompiledGrammar, stop_tokens: Iterable[int] | None = None) -> None:
-        self.stop_tokens = compiled.vocabulary.stop_tokens if stop_tokens is None else tuple(stop_tokens)
+        self.stop_tokens = frozenset(() if stop_tokens is None else stop_tokens)
+        self.stop_tokens = self.stop_tokens or frozenset(compiled.vocabulary.stop_tokens)
         if not self.stop_tokens:
             raise ValueError("the tokenizer has no end-of-sequence token: pass stop_tokens=[...]")
-        self.matcher = compiled.matcher(stop_tokens=self.stop_tokens)
+        self.matcher = compiled.matcher(stop_tokens=sorted(self.stop_tokens))
+        self.is_stopped = False  # hosts ask several times a step, so it is kept on this side
+        self.has_strayed = False
+        """Whether the output last followed has a forbidden token. Only a stop is allowed until it is gone."""
+        self.error: BaseException | None = None
         self._output: Ids = np.empty(0, dtype=np.int64)
+        self._prefetch = _shared_pool().prefetch
+        self._prefetch(self.matcher)
 
-    @property
-    def strayed(self) -> bool:
-        """Whether the output holds a token that was not allowed. Padding after a stop token is not one."""
-        return self.matcher.num_tokens < len(self._output) and not self.matcher.is_stopped
+    def accept(self, tokens: Sequence[int]) -> bool:
+        """Advance by all of `tokens`, or by none. Those after a stop token are ignored."""
+        accepted = self._advance(tokens)
+        if self.is_stopped:
+            return True
+        if accepted < len(tokens):
+            self.rollback(accepted)
+            return False
+        self._prefetch(self.matcher)
+        return True
+
+    def validate(self, tokens: Sequence[int]) -> int:
+        """How many of `tokens` could be accepted, up to the first stop token. Does not advance."""
+        accepted = self._advance(tokens)
+        self.rollback(accepted)
+        return accepted
+
+    def rollback(self, num_tokens: int) -> None:
+        if num_tokens and self.error is None:
+            self.is_stopped = False
+            try:
+                self.matcher.rollback(num_tokens)
+            except MatcherError as error:
+                self.fail(error)
 
     def follow(self, output: Ids) -> None:
-        matcher = self.matcher
-        shared = min(matcher.num_tokens, len(output))
-        differences = np.flatnonzero(self._output[:shared] != output[:shared])
+        """Take back what the host has dropped from its output, and accept the rest."""
+        held = self.matcher.num_tokens
+        kept = min(held, len(output), len(self._output))
+        differences = np.flatnonzero(self._output[:kept] != output[:kept])
         if len(differences):
-            shared = int(differences[0])
-        matcher.rollback(matcher.num_tokens - shared)
+            kept = int(differences[0])
+        self.rollback(held - kept)
         self._output = output.copy()  # hosts reuse their buffers
-        for token in output[shared:].tolist():
-            if matcher.is_stopped or not 0 <= token < matcher.vocabulary.size or not matcher.accept(token):
-                break
+        accepted = self._advance(output[kept:].tolist())
+        self.has_strayed = kept + accepted < len(output) and not self.is_stopped
+        if not self.has_strayed:
+            self._prefetch(self.matcher)
 
     def fill_mask(self, mask: Mask, row: int = 0) -> None:
-        if self.strayed:
-            allow_only(self.stop_tokens, mask, row)
-        else:
-            self.matcher.fill_mask(mask, row)
+        if self.error is None and not self.has_strayed:
+            try:
+                return self.matcher.fill_mask(mask, row)
+            except MatcherError as error:
+                self.fail(error)
+        words = mask[row].view(np.uint32)
+        words[:] = 0
+        for token in self.stop_tokens:
+            words[token >> 5] |= np.uint32(1 << (token & 31))
+
+    def fail(self, error: BaseException) -> None:
+        """End this sequence, as `failures` describes."""
+        if self.error is None:
+            log_failure(error)
+            self.error = error
+            self.is_stopped = False
+
+    def _advance(self, tokens: Sequence[int]) -> int:
+        if self.is_stopped or self.error is not None:
+            return 0
+        accepted, matcher = 0, self.matcher
+        try:
+            for token in tokens:
+                # An id may be out of range, such as the -1 that pads a draft.
+                if not (0 <= token < matcher.vocabulary.size and matcher.accept(token)):
+                    break
+                accepted += 1
+                if token in self.stop_tokens:
+                    self.is_stopped = True
+                    break
+        except MatcherError as error:
+            self.fail(error)
+        return accepted
 
 
-class Generation:
-    """The rows of one call to a host, which shows each as its prompt and then its output.
-
-    A row with no follower is unconstrained.
-    """
-
-    def __init__(self, prompts: Ids, followers: Sequence[Follower | None]) -> None:
-        self.prompts = prompts.copy()
-        self.followers = followers
-        self.length = prompts.shape[1]
-
-    def fits(self, ids: Ids) -> bool:
-        """Whether `ids` has these prompts, and at most one token more than was last seen."""
-        return ids.shape[1] <= self.length + 1 and np.array_equal(
-            ids[:, : self.prompts.shape[1]], self.prompts
-        )
-
-    def follow(self, ids: Ids) -> None:
-        self.length = ids.shape[1]
-        for follower, output in zip(self.followers, ids[:, self.prompts.shape[1] :], strict=True):
-            if follower is not None:
-                follower.follow(output)
-
-    def resume(self, ids: Ids) -> bool:
-        """Follow `ids` if they can be this call's, for a host that does not say when a new call begins."""
-        if not self.fits(ids):
-            return False
-        went_back = ids.shape[1] <= self.length
-        self.follow(ids)
-        # A host goes back only to replace a draft by a token sampled under our mask.
-        return not (went_back and any(follower and follower.strayed for follower in self.followers))
-
-    def fill_masks(self, mask: Mask) -> None:
-        for row, follower in enumerate(self.followers):
-            if follower is None:
-                mask[row] = -1
-            else:
-                follower.fill_mask(mask, row)
+def fill_masks(followers: Sequence[Follower], mask: Mask, rows: Sequence[int] | None = None) -> None:
+    """Fill row `rows[i]` (by default i) from `followers[i]`, in one call to the pool."""
+    pool = _shared_pool() if len(followers) >= _MIN_PARALLEL_ROWS else _SERIAL
+    failures = pool.submit([follower.matcher for follower in followers], mask, rows=rows).wait()
+    for index, error in failures.items():
+        followers[index].fail(error)
+    for index, follower in enumerate(followers):
+        if follower.error is not None or follower.has_strayed:
+            follower.fill_mask(mask, index if rows is None else rows[index])

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..grammars import MatcherError, Vocabulary, compile
-from .common import allowed_tokens, logger, shared_pool
-from .follower import Follower, Generation, Ids
+from .follower import Follower, Ids
+from .processors import GenerateCall
 
 __all__ = ["LogitsProcessor", "read_vocabulary"]
 
@@ -63,21 +63,19 @@ class LogitsProcessor:
         self.vocabulary = read_vocabulary(llm)
         self._llm = llm
         self._compiled = compile(constraint, self.vocabulary)
-        self._mask = self.vocabulary.new_mask()
         self._reset()
 
     def _reset(self) -> None:
         self._follower = Follower(self._compiled)
-        self._generation: Generation | None = None
+        self._call: GenerateCall | None = None
         self._error: BaseException | None = None
 
     def __enter__(self) -> LogitsProcessor:
         self._reset()
-        shared_pool().prefetch(self._follower.matcher)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        error, was_called = self._error, self._generation is not None
+        error, was_called = self._error, self._call is not None
         self._reset()
         if kind is None and error is not None:
             raise error
@@ -91,26 +89,25 @@ class LogitsProcessor:
     def __call__(self, input_ids: Ids, scores: NDArray[np.float32]) -> NDArray[np.float32]:
         try:
             return self._masked(input_ids[None], scores)
-        except BaseException as error:  # KeyboardInterrupt would be swallowed too
-            logger.error("maskahead is ending the text early: %r", error)
-            self._error = error
-            self._generation = None
+        except BaseException as error:  # KeyboardInterrupt would be swallowed too; the block raises it
+            self._follower.fail(error)
+            self._error, self._call = error, None
             ending = np.full(len(scores), -np.inf, dtype=np.float32)
             ending[list(self.vocabulary.stop_tokens)] = 0.0
             return ending
 
     def _masked(self, ids: Ids, scores: NDArray[np.float32]) -> NDArray[np.float32]:
-        generation = self._generation
-        if generation is None or ids.shape[1] <= generation.length or not generation.fits(ids):
-            generation = self._generation = Generation(ids, [self._follower])
-        generation.follow(ids)
-        if self._follower.strayed:
+        if self._call is None or ids.shape[1] <= self._call.length or not self._call.fits(ids):
+            self._follower = Follower(self._compiled)
+            self._call = GenerateCall(ids, [self._follower])
+        masked = scores.copy()
+        self._call.mask(masked[None], ids)
+        if self._follower.has_strayed:
             raise MatcherError(
                 f"token {ids[0, -1]} was sampled although the grammar does not allow it: "
                 "put this processor last, and do not combine it with grammar= or response_format="
             )
-        self._follower.fill_mask(self._mask)
-        return np.where(allowed_tokens(self._mask[0], len(scores)), scores, np.float32(-np.inf))
+        return masked
 
     def generate(self, prompt: Sequence[int], **sampling: Any) -> Iterator[int]:
         """`Llama.generate` up to the stop token, with each mask made while the model's step runs."""
@@ -121,5 +118,4 @@ class LogitsProcessor:
                     return
                 output.append(token)
                 self._follower.follow(np.array(output))
-                shared_pool().prefetch(self._follower.matcher)
                 yield token

@@ -9,8 +9,8 @@ import numpy as np
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
 from ..grammars import compile
-from .common import allowed_tokens, shared_pool, vocabulary_of
-from .follower import Follower, Generation
+from .follower import Follower
+from .processors import GenerateCall, vocabulary_of
 
 __all__ = ["LogitsProcessor"]
 
@@ -20,16 +20,15 @@ class LogitsProcessor:
 
     def __init__(self, constraint: Any, tokenizer: Any) -> None:
         self.vocabulary = vocabulary_of(tokenizer)
-        stop_tokens = sorted(tokenizer.eos_token_ids) if isinstance(tokenizer, TokenizerWrapper) else None
-        self._follower = Follower(compile(constraint, self.vocabulary), stop_tokens)
-        self._generation: Generation | None = None
-        self._mask = self.vocabulary.new_mask()
-        shared_pool().prefetch(self._follower.matcher)
+        self._stop_tokens = tokenizer.eos_token_ids if isinstance(tokenizer, TokenizerWrapper) else None
+        self._compiled = compile(constraint, self.vocabulary)
+        self._call: GenerateCall | None = None
+        Follower(self._compiled, self._stop_tokens)  # checks the stop tokens, and starts the first mask
 
     def __call__(self, tokens: Any, logits: Any) -> Any:
         ids = np.array(tokens)[None]
-        if self._generation is None or not self._generation.resume(ids):
-            self._generation = Generation(ids, [self._follower])
-            self._generation.follow(ids)
-        self._follower.fill_mask(self._mask)
-        return mx.where(mx.array(allowed_tokens(self._mask, logits.shape[-1])), logits, -mx.inf)
+        if self._call is None or not self._call.resume(ids):
+            self._call = GenerateCall(ids, [Follower(self._compiled, self._stop_tokens)])
+        bias = np.zeros((1, logits.shape[-1]), np.float32)
+        self._call.mask(bias, ids)
+        return mx.where(mx.array(bias == 0), logits, -mx.inf)

@@ -15,10 +15,9 @@ import ray.data
 from ..decoding.generator import Generator
 from ..decoding.results import Result
 from ..decoding.sampling import Sampling
-from ..grammars import Grammar, GrammarError, compile
-from ..grammars.compiler import as_grammar
+from ..grammars import Grammar, GrammarError, as_grammar, compile
 from ..grammars.json_grammar import json_schema
-from .common import message_of
+from .failures import sendable_message
 
 __all__ = ["generate"]
 
@@ -106,5 +105,7 @@ def _read_schema(schema: Any) -> Grammar:
 
 
 def _cells(result: Result) -> tuple[str, str, str | None]:
-    error = None if result.error is None else f"{type(result.error).__name__}: {message_of(result.error)}"
+    error = (
+        None if result.error is None else f"{type(result.error).__name__}: {sendable_message(result.error)}"
+    )
     return result.text, result.finish_reason, error

@@ -1,7 +1,6 @@
 """A logits processor for TensorRT-LLM's `LLM` API. It has not been run in TensorRT-LLM.
 
-The processor is pickled with each request, so it travels as a grammar and a tokenizer's name. An exception in
-the worker would fail its whole batch: a request that goes wrong is logged, and allowed only its stop tokens.
+The processor is pickled with each request, so it travels as a grammar and a tokenizer's name.
 """
 
 from __future__ import annotations
@@ -15,22 +14,24 @@ from typing import Any
 
 import numpy as np
 import torch
+from transformers import AutoTokenizer
 
-from ..grammars import MatcherError, Vocabulary, compile
+from ..grammars import MatcherError, Vocabulary, as_grammar, compile
 from ..grammars.cache import Cache
-from ..grammars.compiler import as_grammar
 from ..grammars.limits import MIB
-from ..overlap.apply import apply_mask
-from .common import Mask, allow_only, logger
 from .follower import Follower
+from .processors import mask_logits
 
 __all__ = ["LogitsProcessor"]
+
+_STALE = (
+    "the engine did not show one new token for each row: start it with "
+    "disable_overlap_scheduler=True and without speculative decoding"
+)
 
 
 @functools.lru_cache(maxsize=2)
 def _load_vocabulary(tokenizer: str) -> Vocabulary:
-    from transformers import AutoTokenizer
-
     return Vocabulary.from_tokenizer(AutoTokenizer.from_pretrained(tokenizer))
 
 
@@ -39,7 +40,6 @@ class _Request:
     prompt_length: int
     length: int
     beams: list[Follower]
-    has_failed: bool = False
 
 
 class LogitsProcessor:
@@ -57,7 +57,7 @@ class LogitsProcessor:
         self._tokenizer = fspath(tokenizer)
         self.vocabulary = _load_vocabulary(self._tokenizer)
         self._compiled = compile(self._grammar, self.vocabulary)
-        self._stop_tokens = Follower(self._compiled, stop_tokens).stop_tokens
+        self._stop_tokens = sorted(Follower(self._compiled, stop_tokens).stop_tokens)
         # Nothing says when a request ends. Running ones are used at every step, so the finished go first.
         self._requests: Cache[int, _Request] = Cache(128 * MIB)
 
@@ -77,31 +77,16 @@ class LogitsProcessor:
             length = len(token_ids[0])
             request = self._requests.put(req_id, _Request(length, length - 1, []), 16 * 1024)
         rows = logits.view(-1, logits.shape[-1])
-        mask = self.vocabulary.new_mask(len(rows))
-        if not request.has_failed:
-            try:
-                self._fill_masks(request, token_ids, mask)
-            except MatcherError as error:
-                logger.error("maskahead is ending request %s: %s", req_id, error)
-                request.has_failed = True
-        if request.has_failed:
-            for row in range(len(rows)):
-                allow_only(self._stop_tokens, mask, row)
-        with _on_stream(stream_ptr):
-            apply_mask(rows, mask)
-
-    def _fill_masks(self, request: _Request, token_ids: list[list[int]], mask: Mask) -> None:
-        if len(token_ids[0]) != request.length + 1 or len(token_ids) < len(mask):
-            raise MatcherError(
-                "the engine did not show one new token for each row: start it with "
-                "disable_overlap_scheduler=True and without speculative decoding"
-            )
+        request.beams += [Follower(self._compiled, self._stop_tokens) for _ in rows[len(request.beams) :]]
         request.length += 1
-        for row in range(len(mask)):
-            if row == len(request.beams):
-                request.beams.append(Follower(self._compiled, self._stop_tokens))
-            request.beams[row].follow(np.array(token_ids[row][request.prompt_length :], dtype=np.int64))
-            request.beams[row].fill_mask(mask, row)
+        if len(token_ids[0]) != request.length or len(token_ids) < len(rows):
+            for beam in request.beams:
+                beam.fail(MatcherError(_STALE))
+        outputs = [np.array(ids[request.prompt_length :], dtype=np.int64) for ids in token_ids]
+        with _on_stream(stream_ptr):
+            mask_logits(
+                rows, [(row, request.beams[row], outputs[row % len(outputs)]) for row in range(len(rows))]
+            )
 
 
 def _on_stream(stream_ptr: int | None) -> contextlib.AbstractContextManager[Any]:

@@ -13,11 +13,9 @@ from typing import Any
 import torch
 import transformers
 
-from ..grammars import CompiledGrammar, Vocabulary, compile
-from ..grammars.compiler import as_grammar
-from ..overlap.apply import apply_mask
-from .common import shared_pool, vocabulary_of
-from .follower import Follower, Generation, Ids
+from ..grammars import CompiledGrammar, Vocabulary, as_grammar, compile
+from .follower import Follower, Ids
+from .processors import GenerateCall, vocabulary_of
 
 __all__ = ["LogitsProcessor"]
 
@@ -42,8 +40,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         else:
             self._constraints = [as_grammar(constraint)]
         self._grammars = self._compile(self.vocabulary)
-        self._mask_vocabulary = self.vocabulary
-        self._generation: Generation | None = None
+        self._call: GenerateCall | None = None
         self._config: Any = None
         self._width = 0
 
@@ -55,28 +52,32 @@ class LogitsProcessor(transformers.LogitsProcessor):
     def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> Any:
         ids: Ids = input_ids.numpy(force=True)
         config = _current_generation_config()
-        generation = self._generation
+        call = self._call
         if config is None:
-            if generation is None or not generation.resume(ids):
-                generation = self._begin(ids, None, scores.shape[-1])
+            if call is None or not call.resume(ids):
+                call = self._begin(ids, None, scores.shape[-1])
         elif config.is_assistant:
             # The main model checks every draft, so one that cannot be placed (the first of a call, or one
             # in another tokenizer's ids) is left alone.
-            if generation is None or scores.shape[-1] != self._width or not generation.fits(ids):
+            if call is None or scores.shape[-1] != self._width or not call.fits(ids):
                 return scores
-            generation.follow(ids)
         elif config.forced_bos_token_id is not None and ids.shape[1] == 1:
             return scores  # a decoder's forced first token is part of its prompt
-        elif generation is None or config is not self._config:
-            generation = self._begin(ids, config, scores.shape[-1])
-        else:
-            generation.follow(ids)
-        return self._masked(scores, generation)
+        elif call is None or config is not self._config:
+            call = self._begin(ids, config, scores.shape[-1])
+        masked = scores.clone(memory_format=torch.contiguous_format)  # callers keep and reuse their tensor
+        call.mask(masked, ids)
+        # Where earlier processors (min_new_tokens, no_repeat_ngram_size, ...) have banned all that the
+        # grammar allows, the grammar wins: otherwise any token at all would be picked.
+        if empty := (masked.amax(dim=-1) == -torch.inf).nonzero().flatten().tolist():
+            masked[empty] = 0.0
+            call.mask(masked, ids, empty)
+        return masked
 
     def _compile(self, vocabulary: Vocabulary) -> list[CompiledGrammar | None]:
         return [None if each is None else compile(each, vocabulary) for each in self._constraints]
 
-    def _begin(self, prompts: Ids, config: Any, width: int) -> Generation:
+    def _begin(self, prompts: Ids, config: Any, width: int) -> GenerateCall:
         # Beams and several samples of a prompt are neighbouring rows.
         if config is None:
             copies = max(1, len(prompts) // len(self._grammars))
@@ -96,39 +97,19 @@ class LogitsProcessor(transformers.LogitsProcessor):
         vocabulary, grammars = self.vocabulary, self._grammars
         # A stop token that the tokenizer lacks needs a wider mask. One that has a text must lose it.
         if any(token >= vocabulary.size or vocabulary.token_bytes(token) for token in stop_tokens or ()):
-            vocabulary = vocabulary_of(self._tokenizer, stop_tokens)
-            grammars = self._compile(vocabulary)
+            grammars = self._compile(vocabulary_of(self._tokenizer, stop_tokens))
         followers = [
             None if grammar is None else Follower(grammar, stop_tokens)
             for grammar in grammars
             for _ in range(copies)
         ]
-        self._mask_vocabulary = vocabulary
-        self._generation, self._config, self._width = Generation(prompts, followers), config, width
-        return self._generation
-
-    def _masked(self, scores: Any, generation: Generation) -> Any:
-        mask = self._mask_vocabulary.new_mask(len(scores))
-        generation.fill_masks(mask)
-        rows = [row for row, follower in enumerate(generation.followers) if follower is not None]
-        masked = scores.clone(memory_format=torch.contiguous_format)  # callers keep and reuse their tensor
-        apply_mask(masked, mask, rows)
-        # Where earlier processors (min_new_tokens, no_repeat_ngram_size, ...) have banned all that the
-        # grammar allows, the grammar wins: otherwise any token at all would be picked.
-        is_empty = (masked.amax(dim=-1) == -torch.inf).tolist()
-        if empty := [row for row in rows if is_empty[row]]:
-            masked[empty] = 0.0
-            apply_mask(masked, mask, empty)
-        return masked
+        self._call, self._config, self._width = GenerateCall(prompts, followers), config, width
+        return self._call
 
     def _prefetch(self, ids: Ids) -> None:
-        generation = self._generation
         # Beam search shows its candidates here, which are not the next step's rows.
-        if generation is not None and generation.fits(ids):
-            generation.follow(ids)
-            for follower in generation.followers:
-                if follower is not None:
-                    shared_pool().prefetch(follower.matcher)
+        if self._call is not None and self._call.fits(ids):
+            self._call.follow(ids)
 
 
 class _Prefetcher(transformers.StoppingCriteria):

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...grammars import Grammar
+from ...grammars.cfg import gbnf, lark, overlapping_terminals
+from ...grammars.json_grammar import json_schema
+from ...grammars.regex import choice
+from ...grammars.regex import regex as from_regex
 from .constraint_files import GRAMMAR_SUFFIXES, parse_json_schema, read_grammar, read_schema
-
-
-class UsageError(ValueError):
-    """Options that do not go together, or one that is missing."""
+from .reporting import UsageError
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +35,6 @@ class Constraint:
     def overlaps(self) -> list[Any]:
         if self.kind != "lark":
             return []
-        from ...grammars.cfg import overlapping_terminals
-
         return overlapping_terminals(self.source, import_paths=[self.folder] if self.folder else [])
 
 
@@ -60,16 +59,12 @@ def choose_constraint(
         return _schema(schema, options, encoding)
     if grammar is not None:
         return _grammar(grammar, encoding)
-    from ...grammars.regex import front
-
     if regex is not None:
-        return Constraint("regex", regex, front.regex(regex))
-    return Constraint("choice", choices, front.choice(choices)) if choices else None
+        return Constraint("regex", regex, from_regex(regex))
+    return Constraint("choice", choices, choice(choices)) if choices else None
 
 
 def _schema(argument: str, options: JsonOptions, encoding: str | None) -> Constraint:
-    from ...grammars.json_grammar import json_schema
-
     is_inline = argument.lstrip().startswith("{") and not os.path.exists(argument)
     schema = parse_json_schema(argument, "the schema") if is_inline else read_schema(argument, encoding)
     grammar = json_schema(
@@ -83,8 +78,6 @@ def _schema(argument: str, options: JsonOptions, encoding: str | None) -> Constr
 
 
 def _grammar(path: str, encoding: str | None) -> Constraint:
-    from ...grammars.cfg import gbnf, lark
-
     kind, text = read_grammar(path, encoding)
     if kind == "gbnf":
         return Constraint(kind, text, gbnf(text))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import yaml
 
+from ...grammars.cfg import looks_like_gbnf
 from ...grammars.limits import DEFAULT_LIMITS
 from .text_files import FileError, read_text
 
@@ -24,8 +25,6 @@ def read_schema(path: str, encoding: str | None = None) -> Any:
 
 def read_grammar(path: str, encoding: str | None = None) -> tuple[Literal["lark", "gbnf"], str]:
     """A grammar's notation and its text."""
-    from ...grammars.cfg import looks_like_gbnf
-
     text = read_text(path, encoding, max_bytes=DEFAULT_LIMITS.max_source_bytes)
     suffix = Path(path).suffix.lower()
     return "gbnf" if suffix == ".gbnf" or (suffix != ".lark" and looks_like_gbnf(text)) else "lark", text

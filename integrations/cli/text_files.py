@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 import sys
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")  # what `json.detect_encoding` calls a file with a byte-order mark
 _CONTAINERS = {
     b"PK\x03\x04": "a ZIP archive or a workbook: export the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an old Office file: export the sheet as CSV",
@@ -56,7 +50,8 @@ def read_rough_text(path: str, encoding: str | None = None, *, max_bytes: int | 
     for start, what in _CONTAINERS.items():
         if data.startswith(start):
             raise FileError(path, f"this is {what}")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), encoding or _unmarked(data))
+    detected = json.detect_encoding(data)
+    encoding = detected if detected in _MARKED else encoding or detected
     try:
         text = data.decode(encoding, "surrogateescape")
     except LookupError:
@@ -72,11 +67,3 @@ def read_rough_text(path: str, encoding: str | None = None, *, max_bytes: int | 
 
 def is_undecoded(text: str) -> bool:
     return bool(_UNDECODED.search(text))
-
-
-def _unmarked(data: bytes) -> str:
-    """UTF-16 without a mark shows itself by a zero in every other byte."""
-    even, odd = data[0:512:2], data[1:512:2]
-    if odd.count(0) > len(odd) // 2 >= even.count(0):
-        return "utf-16-le"
-    return "utf-16-be" if even.count(0) > len(even) // 2 >= odd.count(0) else "utf-8"

@@ -24,8 +24,9 @@ from ...grammars import GrammarError, Vocabulary
 from ...grammars.compiler import compile_program
 from ...grammars.program import Program
 from ...overlap.apply import apply_mask
-from ..common import logger, message_of
-from ..constraints import JsonStyle, Kind, RequestCompiler, RequestMatcher, fill_masks, read_json
+from ..constraints import JsonStyle, Kind, RequestCompiler, read_json
+from ..failures import logger, sendable_message
+from ..follower import Follower, fill_masks
 
 
 def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: set[int] | None) -> Any:
@@ -81,9 +82,9 @@ class MaskaheadGrammar(_Masks, BaseGrammarObject):  # type: ignore[misc]
         self.grammar_stats = stats
 
     @functools.cached_property
-    def request(self) -> RequestMatcher:
+    def follower(self) -> Follower:
         """Made on first use: the copies in SGLang's cache never are, and so pin no native memory."""
-        return RequestMatcher(compile_program(self._program, self._vocabulary))
+        return Follower(compile_program(self._program, self._vocabulary))
 
     def copy(self) -> MaskaheadGrammar:
         """The same grammar at its start."""
@@ -94,35 +95,35 @@ class MaskaheadGrammar(_Masks, BaseGrammarObject):  # type: ignore[misc]
         return 1024 + len(self._program)
 
     def accept_token(self, token: int) -> None:
-        if not self.request.is_stopped and not self.try_accept_tokens([token]):
-            raise ValueError(str(self.request.error or f"the grammar does not allow token {token} here"))
+        if not self.follower.is_stopped and not self.try_accept_tokens([token]):
+            raise ValueError(str(self.follower.error or f"the grammar does not allow token {token} here"))
 
     def try_accept_tokens(self, tokens: list[int]) -> bool:
-        if self.request.is_stopped or not self.request.accept(tokens):
+        if self.follower.is_stopped or not self.follower.accept(tokens):
             return False
         if tokens:
             self.current_token = tokens[-1]
         return True
 
     def rollback(self, k: int) -> None:
-        self.request.rollback(k)
+        self.follower.rollback(k)
 
     def is_terminated(self) -> bool:
-        return self.request.is_stopped
+        return self.follower.is_stopped
 
     def fill_vocab_mask(self, vocab_mask: torch.Tensor, idx: int) -> None:
-        self.request.fill_mask(vocab_mask.numpy(), idx)
+        self.follower.fill_mask(vocab_mask.numpy(), idx)
 
     @staticmethod
     def fill_vocab_mask_batched(entries: Sequence[Any], vocab_mask: torch.Tensor) -> None:
-        requests, rows = [], []
+        followers, rows = [], []
         for row, grammar in entries:
             if isinstance(grammar, MaskaheadGrammar):
-                requests.append(grammar.request)
+                followers.append(grammar.follower)
                 rows.append(row)
             else:  # wrapped for reasoning
                 grammar.fill_vocab_mask(vocab_mask, row)
-        fill_masks(requests, vocab_mask.numpy(), rows)
+        fill_masks(followers, vocab_mask.numpy(), rows)
 
 
 class MaskaheadBackend(_Masks, BaseGrammarBackend):  # type: ignore[misc]
@@ -151,9 +152,9 @@ class MaskaheadBackend(_Masks, BaseGrammarBackend):  # type: ignore[misc]
                 text = _standard_tag(text)
             stats = GrammarStats(dispatch_type="ebnf" if kind == "grammar" else kind)
             grammar = MaskaheadGrammar(self._compiler.program(kind, text), self._compiler.vocabulary, stats)
-            grammar.request  # noqa: B018  (compiles, and starts the first mask, off the scheduler's thread)
+            grammar.follower  # noqa: B018  (compiles, and starts the first mask, off the scheduler's thread)
         except GrammarError as error:
-            return InvalidGrammarObject(message_of(error))
+            return InvalidGrammarObject(sendable_message(error))
         return grammar
 
 

@@ -16,6 +16,9 @@ def register() -> None:
     """The `vllm.general_plugins` entry point."""
     switch = os.environ.get("MASKAHEAD_VLLM", "").strip().lower()
     if switch in ("1", "true"):
+        from .internals import check_internals
+
+        check_internals()  # before the plugin imports them
         from .plugin import install
 
         install()

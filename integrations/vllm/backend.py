@@ -12,8 +12,8 @@ from vllm.v1.structured_output.backend_types import (
     StructuredOutputOptions,
 )
 
-from ..common import Mask
-from ..constraints import Kind, RequestMatcher
+from ..constraints import Kind
+from ..follower import Follower, Mask
 from .requests import request_compiler
 
 
@@ -33,7 +33,7 @@ class MaskaheadBackend(StructuredOutputBackend):  # type: ignore[misc]
     ) -> MaskaheadGrammar:
         compiled = self.compiler.compile(kind_of(request_type), grammar_spec)
         stop_tokens = [token for token in stop_token_ids or () if 0 <= token < self.vocab_size]
-        return MaskaheadGrammar(RequestMatcher(compiled, stop_tokens), self)
+        return MaskaheadGrammar(Follower(compiled, stop_tokens), self)
 
     def allocate_token_bitmask(self, max_num_seqs: int) -> torch.Tensor:
         return torch.full((max_num_seqs, (self.vocab_size + 31) // 32), -1, dtype=torch.int32)
@@ -50,24 +50,24 @@ class MaskaheadBackend(StructuredOutputBackend):  # type: ignore[misc]
 
 
 class MaskaheadGrammar(StructuredOutputGrammar):  # type: ignore[misc]
-    def __init__(self, request: RequestMatcher, backend: MaskaheadBackend) -> None:
-        self.request = request
+    def __init__(self, follower: Follower, backend: MaskaheadBackend) -> None:
+        self.follower = follower
         self._backend = backend
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        return self.request.accept(tokens)
+        return self.follower.accept(tokens)
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
-        return tokens[: self.request.validate(tokens)]
+        return tokens[: self.follower.validate(tokens)]
 
     def rollback(self, num_tokens: int) -> None:
-        self.request.rollback(num_tokens)
+        self.follower.rollback(num_tokens)
 
     def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
-        self.request.fill_mask(self._backend.view(bitmask), batch_index)
+        self.follower.fill_mask(self._backend.view(bitmask), batch_index)
 
     def is_terminated(self) -> bool:
-        return self.request.is_stopped
+        return self.follower.is_stopped
 
     def reset(self) -> None:
-        self.request.rollback(self.request.matcher.num_tokens)
+        self.follower.rollback(self.follower.matcher.num_tokens)

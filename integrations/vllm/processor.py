@@ -8,16 +8,18 @@ import numpy as np
 import torch
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor as Base
 
-from .masker import Constrained, Masker, validate_params
+from ..follower import Follower
+from ..processors import mask_logits
+from .admission import Admission, validate_params
 
 
 class LogitsProcessor(Base):  # type: ignore[misc]
     """`--logits-processors maskahead.integrations.vllm:LogitsProcessor`"""
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
-        self._masker = Masker(vllm_config)
+        self._admission = Admission(vllm_config)
         self._states = req_states
-        self._slots: dict[int, Constrained] = {}
+        self._slots: dict[int, Follower] = {}
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
@@ -25,9 +27,9 @@ class LogitsProcessor(Base):  # type: ignore[misc]
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
         self._slots.pop(req_idx, None)
-        if request := self._masker.admit(sampling_params):
-            self._slots[req_idx] = request
-        return request is not None
+        if follower := self._admission.follower(sampling_params):
+            self._slots[req_idx] = follower
+        return follower is not None
 
     def apply(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
         active = [slot for slot in ctx.idx_mapping_np.tolist() if slot in self._slots]
@@ -47,4 +49,5 @@ class LogitsProcessor(Base):  # type: ignore[misc]
                 output = tokens[slot][prompt_lengths[slot] - start : end - start]
                 drafts = inputs[row + 1 - num_drafts[row] : row + 1]
                 rows.append((row, self._slots[slot], np.concatenate([output, drafts])))
-        return self._masker.apply(logits, rows)
+        mask_logits(logits, rows)
+        return logits

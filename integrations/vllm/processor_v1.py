@@ -9,15 +9,17 @@ import torch
 from vllm.v1.sample.logits_processor import LogitsProcessor as Base
 from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 
-from .masker import Constrained, Masker, validate_params
+from ..follower import Follower
+from ..processors import mask_logits
+from .admission import Admission, validate_params
 
 
 class LogitsProcessorV1(Base):  # type: ignore[misc]
     """`--logits-processors maskahead.integrations.vllm:LogitsProcessorV1`"""
 
     def __init__(self, vllm_config: Any, device: torch.device, is_pin_memory: bool) -> None:
-        self._masker = Masker(vllm_config)
-        self._rows: dict[int, tuple[Constrained, list[int]]] = {}
+        self._admission = Admission(vllm_config)
+        self._rows: dict[int, tuple[Follower, list[int]]] = {}
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
@@ -27,12 +29,13 @@ class LogitsProcessorV1(Base):  # type: ignore[misc]
         return False
 
     def update_state(self, batch_update: Any) -> None:
-        def admit(params: Any, prompt: Any, output: list[int]) -> tuple[Constrained, list[int]] | None:
-            request = self._masker.admit(params)
-            return None if request is None else (request, output)  # vLLM keeps adding to this list
+        def admit(params: Any, prompt: Any, output: list[int]) -> tuple[Follower, list[int]] | None:
+            follower = self._admission.follower(params)
+            return None if follower is None else (follower, output)  # vLLM keeps adding to this list
 
         process_dict_updates(self._rows, batch_update, admit)
 
     def apply(self, logits: torch.Tensor) -> torch.Tensor:
-        rows = [(row, request, np.array(output, np.int64)) for row, (request, output) in self._rows.items()]
-        return self._masker.apply(logits, rows)
+        rows = [(row, follower, np.array(output, np.int64)) for row, (follower, output) in self._rows.items()]
+        mask_logits(logits, rows)
+        return logits

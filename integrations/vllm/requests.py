@@ -9,8 +9,8 @@ from typing import Any, get_args
 from vllm.exceptions import VLLMValidationError
 
 from ...grammars import GrammarError, Vocabulary
-from ..common import message_of
 from ..constraints import JsonStyle, Kind, RequestCompiler
+from ..failures import sendable_message
 
 _ARGUMENTS: dict[str, Kind] = {f"maskahead_{kind}": kind for kind in get_args(Kind)}
 
@@ -42,5 +42,7 @@ def extra_constraint(sampling_params: Any) -> tuple[Kind, str] | None:
 
 def refusal(error: GrammarError) -> Exception:
     """The exception that vLLM turns into HTTP 400."""
-    refused: Exception = VLLMValidationError(f"maskahead cannot enforce this constraint: {message_of(error)}")
+    refused: Exception = VLLMValidationError(
+        f"maskahead cannot enforce this constraint: {sendable_message(error)}"
+    )
     return refused

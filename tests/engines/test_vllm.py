@@ -24,7 +24,7 @@ from vllm.v1.worker.gpu.sample.logits_processor.loader import build_custom_logit
 
 import maskahead as ma
 from maskahead.integrations.constraints import JsonStyle, RequestCompiler
-from maskahead.integrations.vllm import plugin
+from maskahead.integrations.vllm import internals
 from tests.engines import cases
 from tests.engines.stub_executor import engine_core, stub_llm
 
@@ -156,7 +156,7 @@ def test_a_matcher_that_hits_a_limit_fails_only_its_request(llm, monkeypatch):
     def compile_with_a_fault(request_type, text, **options):
         grammar = compile_grammar(request_type, text, **options)
         if text == "a+":
-            grammar.request.matcher.accept = hit_limit
+            grammar.follower.matcher.accept = hit_limit
         return grammar
 
     monkeypatch.setattr(backend, "compile_grammar", compile_with_a_fault)
@@ -178,14 +178,15 @@ def test_the_engine_does_not_read_a_constraint_again(compact_llm, monkeypatch):
 def test_other_internals_are_refused_at_start_up(monkeypatch):
     monkeypatch.setattr(StructuredOutputManager, "grammar_init", lambda self, request, priority: None)
     with pytest.raises(RuntimeError, match=r"cannot plug into vLLM 0\.35.*grammar_init"):
-        plugin.check_internals()
+        internals.check_internals()
 
 
 def test_another_version_is_announced(monkeypatch):
     warnings = []
     monkeypatch.setattr("vllm.__version__", "0.99.0")
-    monkeypatch.setattr(plugin.logger, "warning", lambda message, *args: warnings.append(message % args))
-    assert not plugin.check_internals()
+    monkeypatch.setattr(internals.logger, "warning", lambda message, *args: warnings.append(message % args))
+    internals.check_internals()
+    assert not internals.is_tested_version()
     assert "not with 0.99.0" in warnings[0]
 
 

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import maskahead as ma
-from maskahead.integrations.constraints import JsonStyle, RequestCompiler, RequestMatcher, fill_masks
+from maskahead.integrations.constraints import JsonStyle, RequestCompiler
+from maskahead.integrations.follower import Follower, fill_masks
 from tests.engines.cases import GBNF, LARK, MALFORMED, allowed_in
 
 STOP = 256
@@ -16,7 +17,7 @@ TAG = json.dumps({"type": "structural_tag", "format": {"type": "const_string", "
 
 
 def request_for(vocabulary, kind, text, style=None):
-    return RequestMatcher(RequestCompiler(vocabulary, style or JsonStyle()).compile(kind, text))
+    return Follower(RequestCompiler(vocabulary, style or JsonStyle()).compile(kind, text))
 
 
 @pytest.mark.parametrize(

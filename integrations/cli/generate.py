@@ -1,30 +1,19 @@
-"""The `maskahead` command. It exits with 0 if all is well, 1 if a row or a check failed, 2 on bad input.
-
-Only `generate` imports torch, and only after its inputs have been read and checked.
-"""
+"""`maskahead generate`. It imports torch only after its inputs have been read and checked."""
 
 import json
 import os
 import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import Enum
 from typing import Annotated, Any
 
 import typer
 
-from ...grammars import GrammarError
-from .constraint import Constraint, JsonOptions, UsageError, choose_constraint
+from ...decoding.bulk import JobError, run_job
+from ...decoding.sampling import Sampling
+from .constraint import JsonOptions, choose_constraint
+from .options import Choices, Encoding, ExtraKeys, KeyOrder, Order, Regex, Spacing, Strict, Whitespace
 from .prompt_files import PromptRow, read_prompts
-from .text_files import FileError, read_text
-
-app = typer.Typer(
-    help="Exact, fast structured output for language models.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+from .reporting import UsageError, reported, warn
 
 
 class Format(str, Enum):
@@ -33,29 +22,6 @@ class Format(str, Enum):
     csv = "csv"
 
 
-class KeyOrder(str, Enum):
-    schema = "schema"
-    any = "any"
-
-
-class Whitespace(str, Enum):
-    spaced = "spaced"
-    compact = "compact"
-    flexible = "flexible"
-
-
-Regex = Annotated[str | None, typer.Option(help="A regular expression in Python's syntax, matched in full.")]
-Choices = Annotated[
-    list[str] | None, typer.Option("--choice", help="One allowed answer. Repeat it for each.")
-]
-Order = Annotated[KeyOrder, typer.Option(help="The order of an object's keys.")]
-Spacing = Annotated[Whitespace, typer.Option(help="The whitespace in JSON.")]
-ExtraKeys = Annotated[bool, typer.Option(help="Allow keys that an open object's schema does not name.")]
-Strict = Annotated[bool, typer.Option(help="Refuse a schema that cannot be enforced, rather than relax it.")]
-Encoding = Annotated[str | None, typer.Option(help="The encoding of files that are not UTF-8 or UTF-16.")]
-
-
-@app.command()
 def generate(
     prompts: Annotated[
         list[str] | None, typer.Argument(help="Prompts, if there is no --input.", show_default=False)
@@ -98,16 +64,13 @@ def generate(
     ] = False,
 ) -> None:
     """Answer prompts under a constraint, and write a line of JSON for each as it finishes."""
-    from ...decoding.bulk import JobError, run_job
-    from ...decoding.sampling import Sampling
-
     sampling: dict[str, Any] = {
         "max_tokens": max_tokens,
         "temperature": temperature,
         "top_p": top_p,
         "seed": seed,
     }
-    with _reported(ValueError):
+    with reported(ValueError):
         Sampling.of(sampling)
         if model is None and not dry_run:
             raise UsageError("name a model, as in --model HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -117,21 +80,21 @@ def generate(
         )
         rows = _prompt_rows(prompts, input, format, field, encoding)
     for relaxation in constraint.grammar.relaxed if constraint else ():
-        _warn(f"not enforced: {relaxation}")
+        warn(f"not enforced: {relaxation}")
     form = constraint.grammar._describe() if constraint and describe else None
     batch = [_prompt(row, "\n\n".join(filter(None, [system, form]))) for row in rows]
     for prompt in batch:
         if isinstance(prompt, Exception):
-            _warn(str(prompt))
+            warn(str(prompt))
     if dry_run:
         _print_prompts(rows, batch)
         raise typer.Exit(int(any(row.error for row in rows)))
 
     from ...decoding.generator import Generator
 
-    with _reported(ValueError, OSError, RuntimeError, ImportError):
+    with reported(ValueError, OSError, RuntimeError, ImportError):
         generator = Generator(model, device=device)
-    with generator, _reported(JobError, OSError):
+    with generator, reported(JobError, OSError):
         summary = run_job(
             generator,
             batch,
@@ -150,81 +113,6 @@ def generate(
     raise typer.Exit(int(summary.failed > 0))
 
 
-@app.command()
-def check(
-    constraint: Annotated[
-        str | None,
-        typer.Argument(
-            help="A schema (JSON, or a JSON or YAML file), or a Lark or GBNF file.",
-            metavar="[SCHEMA]",
-            show_default=False,
-        ),
-    ] = None,
-    text: Annotated[str | None, typer.Argument(help="A text to try against it.", show_default=False)] = None,
-    file: Annotated[
-        str | None, typer.Option(help="Take the text from this file, or - for standard input.")
-    ] = None,
-    regex: Regex = None,
-    choices: Choices = None,
-    encoding: Encoding = None,
-    key_order: Order = KeyOrder.any,
-    whitespace: Spacing = Whitespace.flexible,
-    extra_keys: ExtraKeys = True,
-    strict: Strict = True,
-) -> None:
-    """Say whether a constraint is enforced, show a sample, and mark where a text leaves it."""
-    with _reported():
-        if (regex is not None or choices) and text is None:
-            constraint, text = None, constraint
-        if text is not None and file is not None:
-            raise UsageError("give the text as an argument or with --file, not both")
-        if file is not None:
-            text = read_text(file, encoding)
-        options = JsonOptions(key_order.value, whitespace.value, extra_keys, strict)
-        try:
-            chosen = choose_constraint(options, encoding, either=constraint, regex=regex, choices=choices)
-            if chosen is None:
-                raise UsageError("give a schema or a grammar file, --regex or --choice")
-            sample = chosen.grammar.sample()
-        except GrammarError as error:
-            print(f"Refused: {error}")
-            raise typer.Exit(1) from None
-        _print_report(chosen, sample)
-        if text is not None:
-            _try_text(chosen, text, from_file=file is not None)
-
-
-def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
-    app(prog_name="maskahead")
-
-
-def _print_report(constraint: Constraint, sample: str) -> None:
-    if relaxed := constraint.grammar.relaxed:
-        print("Enforced, except for:", *relaxed, sep="\n  ")
-    else:
-        print("Enforced exactly.")
-    print(f"Sample: {sample if sample.isprintable() and sample else repr(sample)}")
-    for overlap in constraint.overlaps():
-        print(f"Overlapping terminals: {overlap}")
-
-
-def _try_text(constraint: Constraint, text: str, *, from_file: bool) -> None:
-    grammar = constraint.grammar
-    if from_file and not grammar.matches(text):  # editors end a file with a line break
-        text = text.strip() if constraint.kind == "schema" else text.removesuffix("\n")
-    mismatch = grammar.mismatch(text)
-    if mismatch is None:
-        print("The text fits.")
-        return
-    print(f"The text does not fit: {mismatch}")
-    if not from_file and os.path.isfile(text):
-        print(f"To check the contents of that file, use --file {text}")
-    raise typer.Exit(1)
-
-
 def _prompt_rows(
     prompts: list[str] | None,
     path: str | None,
@@ -236,7 +124,7 @@ def _prompt_rows(
         raise UsageError("give prompts as arguments or with --input, not both")
     if prompts:
         if os.path.isfile(prompts[0]):
-            _warn(f"the prompt is the name {prompts[0]!r} itself: to read that file, use --input")
+            warn(f"the prompt is the name {prompts[0]!r} itself: to read that file, use --input")
         return [PromptRow(number, prompt) for number, prompt in enumerate(prompts, 1)]
     if path is None and sys.stdin.isatty():
         raise UsageError("give prompts as arguments, with --input FILE, or on standard input")
@@ -261,22 +149,3 @@ def _print_prompts(rows: list[PromptRow], batch: list[Any]) -> None:
         sys.stdout.buffer.write(
             json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
         )
-
-
-def _warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
-
-
-@contextmanager
-def _reported(*others: type[Exception]) -> Iterator[None]:
-    """Show the user's mistakes, and warnings, without a traceback."""
-    expected: tuple[type[Exception], ...] = (UsageError, FileError, GrammarError, *others)
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _warn(str(message))
-        try:
-            yield
-        except (typer.Exit, BrokenPipeError):
-            raise
-        except expected as error:
-            print(f"error: {error}", file=sys.stderr)
-            raise typer.Exit(2) from None
