@@ -13,7 +13,8 @@
 
 #include "bits.hpp"
 #include "fork.hpp"
-#include "pool.hpp"
+#include "job.hpp"
+#include "lookahead.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -211,6 +212,10 @@ std::pair<bool, u64> terminal_accepts(const Handle<Engine>& engine, const nb::by
   return {fits, num_visits};
 }
 
+void post(Pool& pool, std::shared_ptr<Job> job) {
+  pool.post([job](u32 thread) { job->work(thread); }, job->size());
+}
+
 PinnedJob* submit(Pool& pool, const nb::list& matchers, nb::handle mask, nb::handle tokens, nb::handle rows) {
   auto pinned = std::make_unique<PinnedJob>();
   const Matrix& matrix = *(pinned->mask = std::make_unique<Matrix>(mask, "mask", true));
@@ -241,7 +246,7 @@ PinnedJob* submit(Pool& pool, const nb::list& matchers, nb::handle mask, nb::han
     matrix.require_width(cursor.tokens);
     if (token_ids.size() && integer(token_ids[i]) >= 0) work[i].token = token_id(token_ids[i], cursor.tokens);
   }
-  pool.submit(pinned->job = std::make_shared<Job>(std::move(work), matrix.num_columns()));
+  post(pool, pinned->job = std::make_shared<Job>(std::move(work), matrix.num_columns()));
   return pinned.release();
 }
 
@@ -267,14 +272,14 @@ void apply_rows(nb::handle logits_array, nb::handle mask_array, u32 fill,
   }
 }
 
-nb::list completion(const Cursor& matcher) {
+nb::list pieces_of(const std::vector<u32>& completion) {
   nb::list pieces;
   std::string run;
   const auto flush = [&] {
     if (!run.empty()) pieces.append(nb::bytes(run.data(), run.size()));
     run.clear();
   };
-  for (const u32 symbol : matcher->completion()) {
+  for (const u32 symbol : completion) {
     if (symbol < 256) {
       run += static_cast<char>(symbol);
     } else {
@@ -320,7 +325,13 @@ void bind_matcher(nb::module_& module) {
            })
       .def("can_span", [](Self self, const nb::bytes& prefix,
                           std::size_t start) { return self->can_span(view(prefix), start); })
-      .def("completion", completion);
+      .def("completion", [](Self self) { return pieces_of(self->completion()); });
+}
+
+nb::list listed(const std::vector<Span>& spans) {
+  nb::list list;
+  for (const Span& span : spans) list.append(nb::make_tuple(span.thread, span.start_ns, span.end_ns));
+  return list;
 }
 
 void bind_pool(nb::module_& module) {
@@ -330,21 +341,95 @@ void bind_pool(nb::module_& module) {
              if (!self.job->finished()) without_gil([job = self.job] { job->wait(); });
              return self.job->failures();
            })
-      .def("spans", [](const PinnedJob& self) {
-        std::vector<std::tuple<u32, std::int64_t, std::int64_t>> spans;
-        for (const Job::Span& span : self.job->spans()) {
-          spans.emplace_back(span.thread, span.start_ns, span.end_ns);
-        }
-        return spans;
-      });
+      .def("spans", [](const PinnedJob& self) { return listed(self.job->spans()); });
 
   nb::class_<Pool>(module, "Pool")
       .def(nb::init<u32>())
       .def("submit", submit, "matchers"_a, "mask"_a.none(), "tokens"_a.none(), "rows"_a.none())
       .def("prefetch", [](Pool& self, const Cursor& matcher) {
         if (self.num_threads() == 0 || matcher->prepare_mask(false)) return;
-        self.submit(std::make_shared<Job>(matcher.self));
+        post(self, std::make_shared<Job>(matcher.self));
       });
+}
+
+// Members go in reverse order, so the threads have ended before what they read and write is let go.
+struct PinnedLookahead {
+  PinnedLookahead(const Handle<Engine>& vocabulary, nb::handle mask_array, u32 num_threads)
+      : engine(vocabulary.self), masks(mask_array, "mask", true) {
+    masks.require_int32();
+    masks.require_width(engine->tokens());
+    std::vector<u32*> rows(masks.num_rows());
+    for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = masks.row<u32>(static_cast<Py_ssize_t>(i));
+    self = std::make_unique<Lookahead>(rows, num_threads);
+  }
+
+  // A forked child has none of the threads, and may have inherited a held lock.
+  ~PinnedLookahead() {
+    if (num_forks != fork_guard().num_forks) static_cast<void>(self.release());
+  }
+
+  u32 num_forks = fork_guard().num_forks;
+  std::shared_ptr<Engine> engine;
+  Matrix masks;
+  std::unique_ptr<Matrix> tokens;
+  std::unique_ptr<Lookahead> self;
+};
+
+nb::tuple take_news(PinnedLookahead& pinned) {
+  const Lookahead::News news = pinned.self->take_news();
+  nb::list outcomes;
+  for (const auto& [slot, outcome] : news.outcomes) {
+    outcomes.append(nb::make_tuple(
+        slot, outcome.forced, outcome.has_stopped, outcome.must_stop,
+        outcome.completion ? nb::object(pieces_of(*outcome.completion)) : nb::none(), outcome.failure));
+  }
+  return nb::make_tuple(outcomes, news.late);
+}
+
+void bind_lookahead(nb::module_& module) {
+  using Self = PinnedLookahead&;
+  nb::class_<PinnedLookahead>(module, "Lookahead")
+      .def(nb::init<const Handle<Engine>&, nb::handle, u32>())
+      .def("open",
+           [](Self pinned, const Cursor& matcher, bool jumps, bool completes) {
+             if (&matcher.tokens != &pinned.engine->tokens()) {
+               throw std::invalid_argument("the matcher is for another vocabulary");
+             }
+             return pinned.self->open(matcher.self, jumps, completes);
+           })
+      .def("branch", [](Self pinned, u32 slot) { return pinned.self->branch(slot); })
+      .def("close", [](Self pinned, u32 slot) { pinned.self->close(slot); })
+      .def(
+          "submit",
+          [](Self pinned, const std::vector<u32>& slots, const std::vector<int>& sources, nb::handle tokens) {
+            auto held = std::make_unique<Matrix>(tokens, "tokens", false);
+            if (held->item_size() != 8) throw nb::type_error("the tokens must have dtype int64");
+            pinned.self->submit(slots, sources, {held->row<const std::int64_t>(0), held->num_columns()});
+            pinned.tokens = std::move(held);
+          })
+      .def("start", [](Self pinned) { pinned.self->start(); })
+      .def("wait",
+           [](Self pinned, Lookahead::Goal goal, std::int64_t patience_ns) {
+             std::vector<Lookahead::Uncut> uncut;
+             without_gil([&] { uncut = pinned.self->wait(goal, patience_ns); });
+             nb::list texts;
+             for (const auto& [slot, context, text] : uncut) {
+               texts.append(nb::make_tuple(slot, nb::bytes(context.data(), context.size()),
+                                           nb::bytes(text.data(), text.size())));
+             }
+             return texts;
+           })
+      .def("resume",
+           [](Self pinned, const std::vector<std::pair<u32, std::vector<u32>>>& cuts) {
+             pinned.self->resume(cuts);
+           })
+      .def("take_news", take_news)
+      .def("take_spans", [](Self pinned) { return listed(pinned.self->take_spans()); });
+
+  nb::enum_<Lookahead::Goal>(module, "Goal")
+      .value("TEXTS", Lookahead::Goal::Texts)
+      .value("MASKS", Lookahead::Goal::Masks)
+      .value("A_LATE_ROW", Lookahead::Goal::ALateRow);
 }
 
 }  // namespace
@@ -378,5 +463,6 @@ NB_MODULE(_core, module) {
 
   bind_matcher(module);
   bind_pool(module);
+  bind_lookahead(module);
   module.def("apply_mask", apply_rows, "logits"_a, "mask"_a.none(), "fill"_a, "rows"_a.none());
 }

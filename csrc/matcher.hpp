@@ -21,6 +21,7 @@ class Matcher {
 
   bool accept(u32 token);
   void fill_mask(u32* row);
+  std::span<const u32> stop_tokens() const { return stop_tokens_; }
   // The mask of a sequence that can only end.
   void fill_stop_mask(u32* row) const;
   // Whether the mask is cached. With `compute`, it will be.

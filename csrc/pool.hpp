@@ -1,78 +1,56 @@
-// Threads that advance matchers and fill their masks while the caller does something else.
-//
-// Rows are claimed from a counter, so a waiter simply joins in, and a job finishes even with no
-// threads at all. That is also how the pool survives fork(): the child starts new threads when next asked.
+// Threads that sleep until they are given work. They start on first use, and again in a forked child.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
+#include <deque>
+#include <functional>
 #include <thread>
 
-#include "matcher.hpp"
+#include "support.hpp"
 
 namespace maskahead {
 
-class Job {
- public:
-  struct Row {
-    Matcher* matcher;  // null: allow everything
-    u32 token;         // to accept first, or kUnbounded
-    u32* mask;         // null: only get the mask into the cache
-  };
-  struct Span {
-    u32 thread;
-    std::int64_t start_ns, end_ns;
-  };
+// On the clock of Python's time.monotonic_ns().
+inline std::int64_t now_ns() {
+  const auto since = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::nanoseconds>(since).count();
+}
 
-  // The caller keeps the matchers alive until the job has finished. Counting each one's owners here would
-  // take a cache miss a row before any thread could start.
-  Job(std::vector<Row> rows, std::size_t num_words) : rows_(std::move(rows)), num_words_(num_words) {}
-  // Gets one mask into the cache. Nobody need wait for this.
-  explicit Job(std::shared_ptr<Matcher> matcher)
-      : rows_{{matcher.get(), kUnbounded, nullptr}}, owned_(std::move(matcher)) {}
-
-  std::size_t size() const { return rows_.size(); }
-  bool all_claimed() const { return next_row_.load(std::memory_order_relaxed) >= rows_.size(); }
-  bool finished() const { return num_done_.load(std::memory_order_acquire) == rows_.size(); }
-  // Does rows until none is unclaimed.
-  void work(u32 thread);
-  void wait();
-  std::vector<std::pair<std::size_t, std::string>> failures();
-  std::vector<Span> spans();
-
- private:
-  void run_row(std::size_t index);
-
-  std::vector<Row> rows_;
-  std::shared_ptr<Matcher> owned_;
-  std::size_t num_words_ = 0;
-  std::atomic<std::size_t> next_row_ = 0;
-  std::atomic<u32> num_done_ = 0;
-  std::mutex mutex_;
-  std::vector<std::pair<std::size_t, std::string>> failures_;
-  std::vector<Span> spans_;
+// When one thread worked. The pool's threads count from 1, and 0 is a waiter that joined in.
+struct Span {
+  u32 thread;
+  std::int64_t start_ns, end_ns;
 };
 
 class Pool {
  public:
+  using Task = std::function<void(u32 thread)>;
+
   explicit Pool(u32 num_threads) : num_threads_(num_threads) {}
+  // Waits for the tasks that have begun, and drops the rest.
   ~Pool();
 
   u32 num_threads() const { return num_threads_; }
-  // Callers take turns; the bindings hold the GIL.
-  void submit(std::shared_ptr<Job> job);
+  // Runs `task` on up to `num_copies` threads. Callers take turns.
+  void post(const Task& task, std::size_t num_copies);
+  // From now on the threads get about a tenth of a core that something else wants. Only Linux can do that.
+  void lower_priority();
 
  private:
   struct Crew {
     u32 num_forks;  // that this process had been through when the threads started
     std::mutex mutex;
     std::condition_variable wake;
-    std::deque<std::shared_ptr<Job>> jobs;
+    std::deque<Task> tasks;
     std::vector<std::thread> threads;
-    bool closing = false;
+    std::vector<long> thread_ids;  // the system's
+    bool is_low = false, closing = false;
   };
 
   static void serve(Crew& crew, u32 thread);
   void abandon_if_forked();
+  Crew& crew();
 
   u32 num_threads_;
   std::unique_ptr<Crew> crew_;
