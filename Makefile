@@ -9,6 +9,7 @@ PY := $(VENV)/bin/python
 PIP := $(PY) -m pip install --quiet --disable-pip-version-check --constraint $(CONSTRAINTS)
 BUILD := $(PIP) --no-build-isolation -C build-dir=$(VENV)/build -C cmake.define.MASKAHEAD_WERROR=$(WERROR)
 BENCHMARKS ?= masks
+CSRC := $(shell find csrc -type f)
 
 .PHONY: demo test lint format fuzz benchmark sanitize test-lowest test-engines
 
@@ -22,12 +23,12 @@ lint: $(VENV)/.dev
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
-	$(VENV)/bin/clang-format --dry-run --Werror csrc/*
+	$(VENV)/bin/clang-format --dry-run --Werror $(CSRC)
 
 format: $(VENV)/.dev
 	$(PY) -m ruff format .
 	$(PY) -m ruff check --fix .
-	$(VENV)/bin/clang-format -i csrc/*
+	$(VENV)/bin/clang-format -i $(CSRC)
 
 fuzz: $(VENV)/.dev $(VENV)/.built
 	for name in regex gbnf schema structural_tag; do $(PY) -m fuzz.$$name $(FUZZ_SECONDS) || exit 1; done
@@ -60,7 +61,7 @@ $(VENV)/.tools: $(CONSTRAINTS)
 	$(PIP) 'scikit-build-core>=0.10' 'nanobind>=2.4' cmake ninja
 	touch $@
 
-$(VENV)/.built: $(VENV)/.tools pyproject.toml CMakeLists.txt csrc $(wildcard csrc/*)
+$(VENV)/.built: $(VENV)/.tools pyproject.toml CMakeLists.txt $(shell find csrc)
 	$(BUILD) --editable .
 	touch $@
 

@@ -11,10 +11,10 @@
 #include <chrono>
 #include <future>
 
-#include "bits.hpp"
-#include "fork.hpp"
-#include "job.hpp"
-#include "lookahead.hpp"
+#include "runtime/job.hpp"
+#include "runtime/lookahead.hpp"
+#include "support/fork.hpp"
+#include "support/kernels.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;

@@ -1,7 +1,7 @@
 """The IR as the engine reads it: a flat list of nodes that refer to each other by index.
 
 A program is plain bytes, so it is its own cache key and can come from another process.
-`csrc/program.cpp` reads it; the two files define the format together. It is never stored.
+`csrc/structure/program.cpp` reads it; the two files define the format together. It is never stored.
 """
 
 from __future__ import annotations

@@ -1,0 +1,59 @@
+// Threads that sleep until they are given work. They start on first use, and again in a forked child.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <thread>
+
+#include "support/support.hpp"
+
+namespace maskahead {
+
+// On the clock of Python's time.monotonic_ns().
+inline std::int64_t now_ns() {
+  const auto since = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::nanoseconds>(since).count();
+}
+
+// When one thread worked. The pool's threads count from 1, and 0 is a waiter that joined in.
+struct Span {
+  u32 thread;
+  std::int64_t start_ns, end_ns;
+};
+
+class Pool {
+ public:
+  using Task = std::function<void(u32 thread)>;
+
+  explicit Pool(u32 num_threads) : num_threads_(num_threads) {}
+  // Waits for the tasks that have begun, and drops the rest.
+  ~Pool();
+
+  u32 num_threads() const { return num_threads_; }
+  // Runs `task` on up to `num_copies` threads. Callers take turns.
+  void post(const Task& task, std::size_t num_copies);
+  // From now on the threads get about a tenth of a core that something else wants. Only Linux can do that.
+  void lower_priority();
+
+ private:
+  struct Crew {
+    u32 num_forks;  // that this process had been through when the threads started
+    std::mutex mutex;
+    std::condition_variable wake;
+    std::deque<Task> tasks;
+    std::vector<std::thread> threads;
+    std::vector<long> thread_ids;  // the system's
+    bool is_low = false, closing = false;
+  };
+
+  static void serve(Crew& crew, u32 thread);
+  void abandon_if_forked();
+  Crew& crew();
+
+  u32 num_threads_;
+  std::unique_ptr<Crew> crew_;
+};
+
+}  // namespace maskahead

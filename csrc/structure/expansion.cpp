@@ -1,0 +1,189 @@
+// From a tail to the heads that can come first in it.
+//
+// Entering a node never falls through it: whoever enters a nullable node also goes on past it (Aycock
+// and Horspool, 2002). So the stack is unwound first, and calls are then made in order of rank, each once,
+// with all of its continuations known and merged.
+#include <unordered_map>
+
+#include "structure/machine.hpp"
+
+namespace maskahead {
+
+class Machine::Expander {
+ public:
+  explicit Expander(Machine& machine) : machine_(machine) {
+    tails_.clear(), entries_.clear(), calls_.clear(), heads_.clear();
+  }
+
+  const Expansion* run(const Tail* start) {
+    for (tails_.push_back(start); !tails_.empty();) {
+      const Tail* tail = tails_.back();
+      tails_.pop_back();
+      if (visited_.insert(tail)) unwind(tail);
+    }
+    while (!entries_.empty() || !calls_.empty()) {
+      if (entries_.empty()) {
+        call();
+      } else {
+        const Entry entry = entries_.back();
+        entries_.pop_back();
+        open(entry.node, entry.next);
+      }
+    }
+    ByteSet first_bytes;
+    for (const Item& head : heads_) first_bytes |= machine_.first_bytes(head);
+    const std::lock_guard lock(machine_.mutex_);
+    for (auto& [node, loop] : loops_) loop.tail->members = machine_.arena_.copy(loop.members);
+    return machine_.arena_.make<Expansion>(machine_.arena_.copy(heads_), first_bytes, accepting_);
+  }
+
+ private:
+  struct Entry {
+    const Node* node;
+    const Tail* next;
+    bool operator<(const Entry& other) const { return node->rank < other.node->rank; }
+  };
+  struct Loop {
+    Tail* tail;
+    std::vector<const Tail*> members;
+  };
+  struct Scratch {
+    std::vector<const Tail*> tails;
+    std::vector<Entry> entries, calls;
+    Items heads;
+  };
+
+  void unwind(const Tail* tail) {
+    switch (tail->kind) {
+      case Tail::Kind::Done: accepting_ = true; return;
+      case Tail::Kind::Enter:
+        enter(tail->node, tail->next);
+        if (tail->node->nullable()) tails_.push_back(tail->next);
+        return;
+      case Tail::Kind::Resume:
+        if (enter_rest(tail->node, tail->index, tail->next)) tails_.push_back(tail->next);
+        return;
+      case Tail::Kind::Frame: return after_member(tail->progress, tail->next);
+      case Tail::Kind::Key: return add_keys(tail);
+      default: tails_.insert(tails_.end(), tail->members.begin(), tail->members.end());
+    }
+  }
+
+  void enter(const Node* node, const Tail* next) {
+    if (!node->productive()) return;
+    if (node->is_call) {
+      calls_.push_back({node, next});
+      std::push_heap(calls_.begin(), calls_.end());
+    } else {
+      entries_.push_back({node, next});
+    }
+  }
+
+  // Returns whether the rest can be empty.
+  bool enter_rest(const Node* node, u32 index, const Tail* next) {
+    if (node->kind == Node::Kind::Repeat) {
+      if (index < node->high) enter(node->parts[0], machine_.resume(node, index + 1, next));
+      return index >= node->low;
+    }
+    for (; index < node->parts.size(); ++index) {
+      enter(node->parts[index], machine_.resume(node, index + 1, next));
+      if (!node->parts[index]->nullable()) return false;
+    }
+    return true;
+  }
+
+  void call() {
+    const Node* node = calls_.front().node;
+    const auto pop = [&] {
+      std::pop_heap(calls_.begin(), calls_.end());
+      const Tail* next = calls_.back().next;
+      calls_.pop_back();
+      return next;
+    };
+    const auto more = [&] { return !calls_.empty() && calls_.front().node == node; };
+    const Tail* next = pop();
+    if (more()) {
+      std::vector<const Tail*> nexts{next};
+      while (more()) nexts.push_back(pop());
+      next = machine_.unite(std::move(nexts));
+    }
+    if (!node->left_recursive) return open(node, next);
+    Loop& loop = loops_[node];
+    loop.members.push_back(next);
+    if (loop.tail) return;
+    {
+      const std::lock_guard lock(machine_.mutex_);
+      loop.tail = machine_.arena_.make<Tail>(Tail::Kind::Loop);
+      loop.tail->cost = next->cost;
+    }
+    open(node, loop.tail);
+  }
+
+  void open(const Node* node, const Tail* next) {
+    if (++work_ > std::size_t{16} * machine_.max_states_) throw LimitError("the number of ways to go on");
+    switch (node->kind) {
+      case Node::Kind::Words:
+        return heads_.push_back({.kind = Item::Kind::Words, .word = machine_.words_of(node), .tail = next});
+      case Node::Kind::Terminal:
+        return heads_.push_back(
+            {.kind = Item::Kind::Terminal, .at = node->start, .mark = node->max_tokens, .tail = next});
+      case Node::Kind::Tokens:
+        return heads_.push_back({.kind = Item::Kind::Tokens, .tokens = node, .tail = next});
+      case Node::Kind::Choice:
+        for (const Node* arm : node->parts) enter(arm, next);
+        return;
+      case Node::Kind::Frame: {
+        const Progress* start = machine_.progress(node, Tally(*node->frame), machine_.words_of(node), false);
+        if (start->can_close) enter(node->frame->close, next);
+        return add_keys(machine_.intern(Tail::Kind::Key, nullptr, 0, start, next));
+      }
+      default: enter_rest(node, 0, next);
+    }
+  }
+
+  void after_member(const Progress* progress, const Tail* next) {
+    const Frame& frame = *progress->node->frame;
+    if (progress->can_close) enter(frame.close, next);
+    if (progress->admits_field || !progress->extras.empty()) {
+      enter(frame.comma, machine_.intern(Tail::Kind::Key, nullptr, 0, progress, next));
+    }
+  }
+
+  void add_keys(const Tail* key) {
+    const Progress& progress = *key->progress;
+    const Frame& frame = *progress.node->frame;
+    if (progress.admits_field) {
+      heads_.push_back({.kind = Item::Kind::Keys, .word = machine_.words_of(progress.node), .tail = key});
+    }
+    for (const u32 member : progress.extras) {
+      Item head{.kind = Item::Kind::Terminal, .at = frame.members[member].terminal->start};
+      head.word = progress.seen->num_children ? progress.seen : nullptr;
+      head.tail = frame.distinct ? machine_.intern(Tail::Kind::Capture, nullptr, member, &progress, key->next)
+                                 : machine_.after_key(key, member, 0, progress.seen, false);
+      heads_.push_back(head);
+    }
+  }
+
+  static Scratch& scratch() {
+    thread_local Scratch scratch;
+    return scratch;
+  }
+
+  Machine& machine_;
+  Scratch& scratch_ = scratch();
+  std::vector<const Tail*>& tails_ = scratch_.tails;
+  std::vector<Entry>&entries_ = scratch_.entries, &calls_ = scratch_.calls;
+  Items& heads_ = scratch_.heads;
+  Visited visited_;
+  std::unordered_map<const Node*, Loop> loops_;
+  std::size_t work_ = 0;
+  bool accepting_ = false;
+};
+
+const Expansion& Machine::build_expansion(const Tail* tail) {
+  const Expansion* built = Expander(*this).run(tail);
+  const Expansion* known = nullptr;
+  return tail->expansion.compare_exchange_strong(known, built, std::memory_order_acq_rel) ? *built : *known;
+}
+
+}  // namespace maskahead

@@ -1,0 +1,64 @@
+// A grammar's structure, read from the bytes that grammars/program.py writes, and analysed.
+//
+// After `read_program` every node knows its cost. One that can never end (its terminal is empty, it needs
+// a byte that no token has, it requires itself) costs kUnbounded, and the machine never enters it.
+#pragma once
+
+#include "structure/diagram.hpp"
+#include "structure/words.hpp"
+#include "vocab/lexicon.hpp"
+
+namespace maskahead {
+
+struct Frame;
+
+struct Node {
+  enum class Kind : u8 { Words, Terminal, Tokens, Sequence, Choice, Repeat, Frame };
+
+  Kind kind;
+  bool negated;         // Tokens
+  bool is_call;         // reached from several places, whose continuations are merged
+  bool left_recursive;  // can be reached again before any byte
+  u32 rank;             // callers rank above what they begin with
+  u32 cost;             // bytes in a short text; 0 exactly when the empty text fits
+  u32 low, high;        // Repeat
+  u32 max_tokens;       // Terminal
+  Position start;       // Terminal
+  std::span<Node*> parts;
+  std::span<const std::string_view> words;  // Words: sorted
+  std::span<const u32> tokens;              // Tokens: sorted
+  Frame* frame;
+  mutable std::atomic<const WordNode*> trie;  // of the words or a frame's keys, built on first use
+
+  bool nullable() const { return cost == 0; }
+  bool productive() const { return cost != kUnbounded; }
+};
+
+// Extras with at least this many keys are taken never to run out.
+inline constexpr u32 kAmple = 1 << 30;
+
+struct Frame {
+  // A field, or an extra.
+  struct Member {
+    std::span<Node*> values;
+    const Node* terminal;  // an extra's keys
+    u32 key_cost;
+    u32 capacity;  // how many times it can come
+    u32 level;     // its variable in the condition, or kUnbounded
+    u32 sorted;    // a field's index among the sorted keys
+    bool required;
+  };
+
+  std::span<Member> members;
+  std::span<const u32> field_of_key;  // by sorted index
+  u32 num_fields, num_ordered, num_required, low, high;
+  bool distinct;
+  bool has_surrogate;  // in a field's key. No terminal spells a lone one
+  const Node *colon, *gap, *comma, *close;
+  Diagram condition;
+};
+
+// Returns the nodes, the root first. They point into `program`, which must outlive them.
+std::vector<Node*> read_program(std::string_view program, Lexicon& lexicon, u32 max_states, Arena& arena);
+
+}  // namespace maskahead
