@@ -18,7 +18,7 @@ def vocabulary():
 @pytest.fixture
 def in_string(vocabulary):
     matcher = ma.compile({"type": "array", "items": {"type": "string"}}, vocabulary).matcher()
-    assert matcher.accept_all(vocabulary._encode('["a'))
+    assert matcher.accept_all(vocabulary.encode('["a'))
     return matcher
 
 
@@ -34,7 +34,7 @@ def test_fill(benchmark, vocabulary, in_string):
 
 
 def test_accept(benchmark, vocabulary, in_string):
-    assert benchmark.pedantic(in_string.accept, vocabulary._encode(" word"), rounds=200, iterations=100)
+    assert benchmark.pedantic(in_string.accept, vocabulary.encode(" word"), rounds=200, iterations=100)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

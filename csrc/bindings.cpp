@@ -41,9 +41,8 @@ nb::object project_error(const char* name) {
   return nb::module_::import_("maskahead.grammars.errors").attr(name);
 }
 
-[[noreturn]] void refuse(const std::string& cause, const char* fix) {
-  const nb::object type = project_error("GrammarError");
-  PyErr_SetObject(type.ptr(), type(cause, "fix"_a = fix).ptr());
+[[noreturn]] void refuse(const nb::object& error) {
+  PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }
 
@@ -176,9 +175,12 @@ auto compiling(const Engine& engine, Work work) {
   try {
     return work();
   } catch (const LimitError& error) {
-    refuse(
-        describe_limit(error, engine.limits().max_states),
-        "simplify the constraint, or give the Vocabulary limits=Limits(max_states=...) with a higher value");
+    const char* fix =
+        "simplify the constraint, or give the Vocabulary limits=Limits(max_states=...) with a higher value";
+    const nb::object refusal = project_error("TooManyStatesError")(
+        describe_limit(error, engine.limits().max_states), "fix"_a = fix, "limit"_a = "max_states");
+    if (const auto* at = dynamic_cast<const NodeLimitError*>(&error)) refusal.attr("node") = at->node;
+    refuse(refusal);
   }
 }
 
@@ -191,9 +193,11 @@ Handle<CompiledGrammar> make_grammar(const Handle<Engine>& engine, const nb::byt
     build();
   });
   if (!compiling(*engine.self, [&] { return build.get_future().get(); })) {
-    refuse("the constraint is unsatisfiable: no text that this vocabulary can spell fits it",
-           "look for parts that contradict each other, recursion with no way out, or a character or token "
-           "that the vocabulary lacks");
+    refuse(project_error("UnsatisfiableError")(
+        "the constraint is unsatisfiable: no text that this vocabulary can spell fits it",
+        "fix"_a =
+            "look for parts that contradict each other, recursion with no way out, or a character or token "
+            "that the vocabulary lacks"));
   }
   return {grammar};
 }

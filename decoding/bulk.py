@@ -19,7 +19,6 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from pydantic_core import to_jsonable_python
 
 from ..grammars import Grammar, GrammarError, Vocabulary, as_grammar
-from ..grammars.program import flatten
 from .prompt_encoding import check_batch
 from .results import Result
 from .sampling import Sampling
@@ -78,7 +77,7 @@ def run_job(
     if ids is not None and len(ids) != len(batch):
         raise ValueError(f"{len(ids)} ids for {len(batch)} prompts: give one each")
     grammar = _grammar(constraint)
-    job = _digest([label, grammar and grammar._describe()])
+    job = _digest([label, grammar and grammar.describe(version=1)])
     keys = [_digest([job, None if isinstance(prompt, Exception) else prompt]) for prompt in batch]
     is_file = isinstance(output, str | os.PathLike)
     with _locked(output) if isinstance(output, str | os.PathLike) else nullcontext(output) as file:
@@ -212,10 +211,8 @@ def _recover(file: BinaryIO, keys: list[str], grammar: Grammar | None) -> dict[i
 
 def _if_textual(grammar: Grammar | None, vocabulary: Vocabulary) -> Grammar | None:
     """None for a grammar that names or counts tokens: text alone cannot be checked against it."""
-    if grammar is None or not grammar._needs_vocabulary:
-        return grammar
     try:
-        return grammar if flatten(grammar._root, None) == flatten(grammar._root, vocabulary) else None
+        return grammar if grammar and grammar.program() == grammar.program(vocabulary) else None
     except GrammarError:  # each row reports it
         return None
 

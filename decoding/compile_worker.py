@@ -14,9 +14,7 @@ import sys
 import warnings
 from contextlib import suppress
 
-from ..grammars import GrammarError
-from ..grammars.json_grammar import json_schema
-from ..grammars.program import Program
+from ..grammars import GrammarError, Program, json_schema
 
 _NICENESS = 10  # the model keeps its cores
 
@@ -72,7 +70,7 @@ def serve() -> None:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 try:
-                    outcome = json_schema(pickle.loads(pickled_schema))._text_program
+                    outcome = json_schema(pickle.loads(pickled_schema)).program()
                 except Exception as error:
                     outcome = error
             pickle.dump((outcome, [warning.message for warning in caught]), replies)

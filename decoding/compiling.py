@@ -13,13 +13,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
-from ..grammars import CompiledGrammar, Grammar, GrammarError, Limits, Vocabulary
-from ..grammars.cache import Cache
-from ..grammars.compiler import as_grammar, compile, compile_program
-from ..grammars.json_grammar import json_schema
-from ..grammars.limits import MIB
-from ..grammars.partial import parse_partial
-from ..grammars.program import Program
+from ..grammars import (
+    Cache,
+    CompiledGrammar,
+    Grammar,
+    GrammarError,
+    Limits,
+    PartialReader,
+    Program,
+    Vocabulary,
+    as_grammar,
+    compile,
+    compile_program,
+    json_schema,
+)
+from ..grammars.schema import partial_json_reader
 from .compile_worker import CompileWorker
 
 _MAX_QUICK_BYTES = 4096
@@ -31,8 +39,8 @@ class Reader(Protocol):
     """The part of a `Grammar` that turns a text into its value."""
 
     def parse(self, text: str) -> Any: ...
-    def _parse_partial(self, text: str) -> Any: ...
-    def _reasoning(self, text: str) -> str | None: ...
+    def partial_reader(self) -> PartialReader: ...
+    def reasoning(self, text: str) -> str | None: ...
 
 
 class Compiled(NamedTuple):
@@ -53,17 +61,17 @@ class _SchemaReader:
     def parse(self, text: str) -> Any:
         return json.loads(text)
 
-    def _parse_partial(self, text: str) -> Any:
-        return parse_partial(text, self._schema)
+    def partial_reader(self) -> PartialReader:
+        return partial_json_reader(self._schema)
 
-    def _reasoning(self, text: str) -> None:
+    def reasoning(self, text: str) -> None:
         return None
 
 
 class Compiler:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._programs: Cache[bytes, Program] = Cache(32 * MIB)
+        self._programs: Cache[bytes, Program] = Cache()
         self._threads = ThreadPoolExecutor(_NUM_WORKERS, thread_name_prefix="maskahead-compile")
         self._workers = [CompileWorker() for _ in range(_NUM_WORKERS)]
         self._idle: queue.LifoQueue[CompileWorker] = queue.LifoQueue()
@@ -84,7 +92,8 @@ class Compiler:
                 return self._threads.submit(self._in_worker, pickled)
             else:
                 grammar = quick
-            future.set_result(Compiled(compile(grammar, self._vocabulary), grammar))
+            compiled = compile(grammar, self._vocabulary)
+            future.set_result(Compiled(compiled, compiled.grammar))
         except Exception as error:
             future.set_exception(error)
         return future
@@ -106,7 +115,8 @@ class Compiler:
         return self._load(program, pickled)
 
     def _load(self, program: Program, pickled: bytes) -> Compiled:
-        return Compiled(compile_program(program, self._vocabulary), _SchemaReader(pickled))
+        compiled = compile_program(program, self._vocabulary, lambda: json_schema(pickle.loads(pickled)))
+        return Compiled(compiled, _SchemaReader(pickled))
 
 
 def _pickled(constraint: Any) -> bytes | None:
@@ -123,6 +133,6 @@ def _quickly(schema: Any) -> Grammar | None:
     try:
         return json_schema(schema, limits=_QUICK_LIMITS)
     except GrammarError as error:
-        if "max_work" in error.cause:
+        if error.limit == "max_work":
             return None
         raise

@@ -19,8 +19,7 @@ from typing import Any
 
 import torch
 
-from ..grammars import Vocabulary
-from ..grammars.compiler import as_grammar
+from ..grammars import Vocabulary, as_grammar
 from ..overlap.device import Device
 from .assembly import assemble
 from .bulk import progress_bar

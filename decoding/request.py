@@ -12,7 +12,8 @@ from contextlib import suppress
 from dataclasses import replace
 from queue import SimpleQueue
 
-from .compiling import Compiled, Reader
+from ..grammars import PartialReader
+from .compiling import Compiled
 from .results import Chunk, RequestStatistics, Result
 from .sequence import Sequence
 
@@ -45,6 +46,7 @@ class Request:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         text = shown = ""
         seen = 0
+        reader: PartialReader | None = None
         while (length := lengths.get()) is not None:
             sequence = self.sequence
             assert sequence is not None
@@ -53,7 +55,9 @@ class Request:
             seen = length
             safe = text[: len(text) - _held_back(text, sequence.sampling.stop)]
             if len(safe) > len(shown):
-                value = safe if self.compiled is None else _partial(self.compiled.reader, safe)
+                if reader is None and self.compiled is not None:
+                    reader = self.compiled.reader.partial_reader()
+                value = safe if reader is None else _partial(reader, safe[len(shown) :])
                 yield Chunk(safe, safe[len(shown) :], value)
                 shown = safe
         result = self.future.result()
@@ -78,7 +82,7 @@ class Request:
         if sequence.stop_offset is not None and not self._is_whole(sequence):
             raise ValueError("a stop string came before the constraint was met: leave out stop=")
         reader = self.compiled.reader
-        return replace(result, value=reader.parse(result.text), reasoning=reader._reasoning(result.text))
+        return replace(result, value=reader.parse(result.text), reasoning=reader.reasoning(result.text))
 
     def _is_whole(self, sequence: Sequence) -> bool:
         """Whether the output before its stop string meets the constraint."""
@@ -93,7 +97,7 @@ class Request:
             matcher.accept(token)
             left -= len(piece)
         rest = piece[:left].decode(errors="replace")
-        spelled = vocabulary._encode(rest) if rest and vocabulary._encode else []
+        spelled = vocabulary.encode(rest) if rest and vocabulary.encode else []
         return (
             vocabulary.decode(spelled) == piece[:left] and matcher.accept_all(spelled) and matcher.is_complete
         )
@@ -135,8 +139,8 @@ def _held_back(text: str, stops: Iterable[str]) -> int:
     return max(starts, default=0)
 
 
-def _partial(reader: Reader, text: str) -> object:
+def _partial(reader: PartialReader, delta: str) -> object:
     try:
-        return reader._parse_partial(text)
+        return reader.feed(delta)
     except Exception:  # a preview must not end the stream: the last chunk reports any real fault
         return None

@@ -216,7 +216,7 @@ class _Task:
 
     def messages(self, instance: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Messages:
         grammar, answers = self.resolve({})
-        form = grammar._describe() if grammar is not None and self._describe else None
+        form = grammar.describe() if grammar is not None and self._describe else None
         system = "\n\n".join(filter(None, [self._system, form]))
         messages: Messages = [{"role": "system", "content": system}] if system else []
         for (given, _), answer in zip(self._examples, answers, strict=True):

@@ -15,10 +15,10 @@ import warnings
 from collections.abc import Callable
 
 from maskahead import GrammarError
-from maskahead.grammars import rx
-from maskahead.grammars.explain import accepts
-from maskahead.grammars.program import encode_regex
+from maskahead.grammars.ir import rx
+from maskahead.grammars.ir.program import encode_regex
 from maskahead.grammars.regex import parse_pattern, parse_python, parse_terminal
+from maskahead.grammars.runtime.explain import accepts
 from tests.regex.patterns import random_pattern
 
 SYNTAX = r"""

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
+from .pickling import public
 
+
+@public
 class GrammarError(ValueError):
     """A constraint that is malformed, unsatisfiable, over a limit, or not enforceable.
 
     The place is `pointer` (a JSON pointer) in a schema, and `line` and `column` (from 1) in a text.
+    `limit` names the field of `Limits` that was passed, if one was.
     """
 
     def __init__(
@@ -21,6 +26,7 @@ class GrammarError(ValueError):
         line: int | None = None,
         column: int | None = None,
         excerpt: str | None = None,
+        limit: str | None = None,
     ) -> None:
         super().__init__(cause)
         self.cause = cause
@@ -29,18 +35,30 @@ class GrammarError(ValueError):
         self.line = line
         self.column = column
         self.excerpt = excerpt
+        self.limit = limit
 
     @classmethod
     def at(cls, source: str, offset: int, cause: str, *, fix: str | None = None) -> GrammarError:
         """The error for `source[offset]`, with its line shown above a caret."""
+        return cls(cause, fix=fix).in_text(source, offset)
+
+    def in_text(self, source: str, offset: int) -> GrammarError:
+        """The same error, at `source[offset]`."""
         start = source.rfind("\n", 0, offset) + 1
         end = source.find("\n", offset)
         left = max(start, offset - 60)
         shown = source[left : min(len(source) if end < 0 else end, offset + 40)]
         shown = "".join(char if char.isprintable() else " " for char in shown)
-        excerpt = f"  {shown.rstrip()}\n  {' ' * (offset - left)}^"
-        line = source.count("\n", 0, offset) + 1
-        return cls(cause, fix=fix, line=line, column=offset - start + 1, excerpt=excerpt)
+        error = copy.copy(self)
+        error.excerpt = f"  {shown.rstrip()}\n  {' ' * (offset - left)}^"
+        error.line, error.column = source.count("\n", 0, offset) + 1, offset - start + 1
+        return error
+
+    def under(self, pointer: str) -> GrammarError:
+        """The same error, in a document that holds its source at `pointer`."""
+        error = copy.copy(self)
+        error.pointer = pointer + (self.pointer or "")
+        return error
 
     def __str__(self) -> str:
         places = []
@@ -53,6 +71,16 @@ class GrammarError(ValueError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cause,), self.__dict__
+
+
+class UnsatisfiableError(GrammarError):
+    """No text fits the constraint."""
+
+
+class TooManyStatesError(GrammarError):
+    """The engine's own refusal, past `max_states`."""
+
+    node = 0  # the index in the program of the node that it was reading
 
 
 class MatcherError(RuntimeError):

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import astuple, dataclass, fields
+from typing import Any
 
 from .errors import GrammarError
+from .pickling import public
 
 MIB = 1 << 20
 
 
-@dataclass(frozen=True, slots=True)
+@public
+@dataclass(frozen=True)
 class Limits:
-    """Pass one as `limits=` to a front end (inputs) or to `Vocabulary` (states and caches)."""
+    """Pass one as `limits=` to a front end (inputs), `Vocabulary` (states, caches) or `limit_caches`."""
 
     max_source_bytes: int = 4 * MIB
     """Size of a schema, regex or grammar. Four times the largest real schema that we know."""
@@ -33,6 +36,8 @@ class Limits:
     """Automata and token sets that a vocabulary shares between its grammars."""
     max_grammar_cache_bytes: int = 48 * MIB
     """Compiled grammars and their masks that a vocabulary keeps for reuse."""
+    max_process_cache_bytes: int = 160 * MIB
+    """All that is cached for no vocabulary: patterns, schemas, types, and the automata that match text."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -46,7 +51,15 @@ class Limits:
             f"{what} exceeds the limit {name}={getattr(self, name):,}",
             fix=f"simplify the constraint, or pass limits=Limits({name}=...) with a higher value",
             pointer=pointer,
+            limit=name,
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), astuple(self)
+
+    def __setstate__(self, values: list[int]) -> None:
+        """Version 0.1.0 pickled the values of the fields that it had."""
+        vars(self).update(vars(type(self)(*values)))
 
 
 DEFAULT_LIMITS = Limits()

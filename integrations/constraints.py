@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from functools import partial
+from typing import Literal, TypeAlias
 
 from typing_extensions import assert_never
 
-from ..grammars import CompiledGrammar, Grammar, GrammarError, Vocabulary
-from ..grammars.cache import Cache
+from ..grammars import (
+    Cache,
+    CompiledGrammar,
+    Grammar,
+    GrammarError,
+    Program,
+    Vocabulary,
+    compile_program,
+    json_schema,
+    read_json,
+)
 from ..grammars.cfg import gbnf, lark, looks_like_gbnf
-from ..grammars.compiler import compile_program
-from ..grammars.json_grammar import json_schema
-from ..grammars.program import Program, flatten
 from ..grammars.regex import choice, regex
 from ..grammars.tags import structural_tag
 
@@ -37,7 +43,7 @@ def read_constraint(kind: Kind, text: str, style: JsonStyle) -> Grammar:
         case "regex":
             return regex(text)
         case "choice":
-            options = read_json(text)
+            options = read_json(text, "the choice")
             if not isinstance(options, list) or not all(isinstance(option, str) for option in options):
                 raise GrammarError("a choice must be a JSON list of strings", fix='write it as ["yes", "no"]')
             return choice(options)
@@ -47,17 +53,6 @@ def read_constraint(kind: Kind, text: str, style: JsonStyle) -> Grammar:
             return structural_tag(text)
         case _:
             assert_never(kind)
-
-
-def read_json(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise GrammarError.at(text, error.pos, f"this is not JSON: {error.msg}") from None
-    except RecursionError:
-        raise GrammarError("the JSON is nested too deeply") from None
-    except ValueError:
-        raise GrammarError("the JSON has a number with too many digits") from None
 
 
 class RequestCompiler:
@@ -71,7 +66,7 @@ class RequestCompiler:
     def program(self, kind: Kind, text: str) -> Program:
         program = self._programs.get((kind, text))
         if program is None:
-            program = flatten(read_constraint(kind, text, self.style)._root, self.vocabulary)
+            program = read_constraint(kind, text, self.style).program(self.vocabulary)
             self.remember(kind, text, program)
         return program
 
@@ -79,4 +74,5 @@ class RequestCompiler:
         self._programs.put((kind, text), program, 256 + len(text) + len(program))
 
     def compile(self, kind: Kind, text: str) -> CompiledGrammar:
-        return compile_program(self.program(kind, text), self.vocabulary)
+        source = partial(read_constraint, kind, text, self.style)
+        return compile_program(self.program(kind, text), self.vocabulary, source)

@@ -15,8 +15,7 @@ import ray.data
 from ..decoding.generator import Generator
 from ..decoding.results import Result
 from ..decoding.sampling import Sampling
-from ..grammars import Grammar, GrammarError, as_grammar, compile
-from ..grammars.json_grammar import json_schema
+from ..grammars import Grammar, GrammarError, as_grammar, compile, json_schema
 from .failures import sendable_message
 
 __all__ = ["generate"]

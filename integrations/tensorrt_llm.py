@@ -16,9 +16,7 @@ import numpy as np
 import torch
 from transformers import AutoTokenizer
 
-from ..grammars import MatcherError, Vocabulary, as_grammar, compile
-from ..grammars.cache import Cache
-from ..grammars.limits import MIB
+from ..grammars import MIB, Cache, MatcherError, Vocabulary, as_grammar, compile
 from .follower import Follower
 from .processors import mask_logits
 

@@ -10,7 +10,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from ..grammars import _core
-from ..grammars.xgrammar_backend import XGrammarCursor
+from ..grammars.xgrammar import XGrammarCursor
 
 
 class MixedJob:

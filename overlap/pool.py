@@ -62,7 +62,7 @@ class MaskPool:
 
         Each matcher first accepts `tokens[i]`, unless that is negative.
         """
-        cursors = [None if matcher is None else matcher._cursor for matcher in matchers]
+        cursors = [None if matcher is None else matcher.cursor for matcher in matchers]
         try:
             return MaskJob(self._native.submit(cursors, mask, tokens, rows))
         except TypeError:  # raised before any work starts; asking first would cost every batch a loop
@@ -84,8 +84,8 @@ class MaskPool:
 
         The matcher stays free to use: a call on it waits for the work in hand.
         """
-        if isinstance(matcher._cursor, _core.Cursor):
-            self._native.prefetch(matcher._cursor)
+        if isinstance(matcher.cursor, _core.Cursor):
+            self._native.prefetch(matcher.cursor)
 
 
 def _usable_cores() -> int:

@@ -69,7 +69,7 @@ def assert_masks_match_accept(matcher, rng, num_steps):
             if matcher.accept(token):
                 tried.add(token)
                 matcher.rollback()
-        so_far = matcher.vocabulary.decode(matcher._cursor.last_tokens(matcher.num_tokens))
+        so_far = matcher.vocabulary.decode(matcher.cursor.last_tokens(matcher.num_tokens))
         wrong = allowed(matcher) ^ tried
         assert not wrong, (
             so_far,

@@ -24,7 +24,7 @@ struct Diagram {
   }
 };
 
-// Reads a formula as grammars/program.py writes it. `num_options` has an entry for each member.
+// Reads a formula as grammars/ir/program.py writes it. `num_options` has an entry for each member.
 Diagram read_diagram(WordReader& reader, u32 num_nodes, std::span<const u32> num_options, u32 max_states,
                      Arena& arena);
 

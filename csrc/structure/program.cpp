@@ -22,9 +22,14 @@ class Reader {
 
   std::vector<Node*> read() {
     nodes_.push_back(arena_.make<Node>());
-    for (std::size_t i = 0; i < nodes_.size(); ++i) read_node(*nodes_[i]);
-    for (Node* node : nodes_) {
-      if (node->kind == Kind::Frame) measure_extras(*node);
+    std::size_t i = 0;
+    try {
+      for (; i < nodes_.size(); ++i) read_node(*nodes_[i]);
+      for (i = 0; i < nodes_.size(); ++i) {
+        if (nodes_[i]->kind == Kind::Frame) measure_extras(*nodes_[i]);
+      }
+    } catch (const LimitError& error) {
+      throw NodeLimitError(error, i);
     }
     return std::move(nodes_);
   }

@@ -1,4 +1,4 @@
-// A grammar's structure, read from the bytes that grammars/program.py writes, and analysed.
+// A grammar's structure, read from the bytes that grammars/ir/program.py writes, and analysed.
 //
 // After `read_program` every node knows its cost. One that can never end (its terminal is empty, it needs
 // a byte that no token has, it requires itself) costs kUnbounded, and the machine never enters it.
@@ -56,6 +56,12 @@ struct Frame {
   bool has_surrogate;  // in a field's key. No terminal spells a lone one
   const Node *colon, *gap, *comma, *close;
   Diagram condition;
+};
+
+// A limit that was passed in reading the node with this index.
+struct NodeLimitError : LimitError {
+  NodeLimitError(const LimitError& error, std::size_t index) : LimitError(error), node(index) {}
+  std::size_t node;
 };
 
 // Returns the nodes, the root first. They point into `program`, which must outlive them.

@@ -255,7 +255,7 @@ class Visited {
   std::unique_ptr<std::unordered_set<Key, Hash>> many_;
 };
 
-// Reads the 32-bit words that grammars/program.py writes.
+// Reads the 32-bit words that grammars/ir/program.py writes.
 class WordReader {
  public:
   explicit WordReader(std::string_view bytes) : bytes_(bytes) {}

@@ -97,7 +97,7 @@ class Regexes {
   const Regex* either(std::vector<const Regex*> arms);
   // The characters that two sets share.
   const Regex* common_chars(const Regex* a, const Regex* b);
-  // A regex as grammars/program.py writes it, cut down to the texts that `alphabet` can spell.
+  // A regex as grammars/ir/program.py writes it, cut down to the texts that `alphabet` can spell.
   const Regex* read(std::string_view code, const Regex* alphabet);
 
   Moves moves(const Regex* regex) {

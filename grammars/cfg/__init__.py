@@ -1,6 +1,69 @@
-"""Context-free grammars: Lark's syntax and GBNF. Neither `lark` nor interegular is imported until needed."""
+"""`gbnf` and `lark`: a grammar's text becomes a `Grammar`. Lark is imported on first use."""
 
-from .front import gbnf, lark, looks_like_gbnf
-from .overlaps import Overlap, overlapping_terminals
+from __future__ import annotations
 
-__all__ = ["Overlap", "gbnf", "lark", "looks_like_gbnf", "overlapping_terminals"]
+import os
+from collections.abc import Iterable
+from functools import partial
+
+from .. import ir
+from ..errors import GrammarError
+from ..grammar import Grammar, locate_in_parts
+from ..limits import DEFAULT_LIMITS, Limits
+from ..pickling import public
+from .gbnf_parser import Parser, starts_like_gbnf
+from .lark_reader import folder_names, read_module
+from .lark_rules import Lowering, bind_parts
+from .lifting import lift
+from .nodes import Builder, Rule
+from .overlaps import Overlap as Overlap
+from .overlaps import overlapping_terminals as overlapping_terminals
+from .source import Budget, read_source
+
+
+@public
+def gbnf(text: str, *, root: str = "root", limits: Limits = DEFAULT_LIMITS) -> Grammar:
+    """The texts of rule `root` in a grammar in llama.cpp's GBNF or XGrammar's EBNF."""
+    builder = Builder(Budget(limits))
+    rule = Parser(read_source(text, limits), builder).parse(root)
+    return _grammar(rule, builder, [], partial(gbnf, text, root=root, limits=limits))
+
+
+@public
+def lark(
+    text: str,
+    /,
+    *,
+    start: str = "start",
+    import_paths: Iterable[str | os.PathLike[str]] = (),
+    limits: Limits = DEFAULT_LIMITS,
+    **parts: Grammar | str,
+) -> Grammar:
+    """The texts of rule `start` in a grammar written for Lark.
+
+    Each other keyword fills in, or replaces, the rule or terminal of its name; a str is literal text.
+    `%import` reads Lark's own grammars, and no other file unless it is under one of `import_paths`.
+    """
+    folders = folder_names(import_paths)
+    builder = Builder(Budget(limits))
+    module = read_module(read_source(text, limits), folders, builder.budget)
+    rule = Lowering(module, bind_parts(module, parts), builder).lower(start)
+    recipe = partial(lark, text, start=start, import_paths=folders, limits=limits, **parts)
+    return _grammar(rule, builder, [part for part in parts.values() if isinstance(part, Grammar)], recipe)
+
+
+def _grammar(start: Rule, builder: Builder, parts: list[Grammar], recipe: partial[Grammar]) -> Grammar:
+    root, rules = lift(start, builder)
+    defined = {node: (rule.source, rule.offset) for node, rule in rules.items()}
+    whole = start.source, start.offset  # and not the rule, which would keep every node alive
+
+    def locate(error: GrammarError, path: list[ir.Expr]) -> GrammarError:
+        source, offset = next(filter(None, map(defined.get, path)), whole)
+        return source.locate(offset, locate_in_parts(parts, error, path) or error)
+
+    return Grammar(root, recipe, locator=locate)
+
+
+def looks_like_gbnf(text: str) -> bool:
+    """Whether the first thing after any comments is `name ::=`, which no Lark grammar starts with."""
+    return starts_like_gbnf(text.removeprefix("\ufeff"))

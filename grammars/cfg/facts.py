@@ -2,32 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
-from .. import rx
-
-T = TypeVar("T")
+from ..ir import rx
+from ..ir.walks import postorder
 
 _ALL_LETTERS = (1 << 26) - 1
 _SHORT_COUNT = 8
-
-
-def postorder(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:
-    """Everything that `roots` reach, once each, and after its children unless on a cycle with them."""
-    order: list[T] = []
-    seen: set[T] = set()
-    stack = [(root, False) for root in roots]
-    while stack:
-        item, finished = stack.pop()
-        if finished:
-            order.append(item)
-        elif item not in seen:
-            seen.add(item)
-            stack.append((item, True))
-            stack += [(child, False) for child in children(item)]
-    return order
 
 
 def has_chars(ranges: rx.Ranges) -> bool:

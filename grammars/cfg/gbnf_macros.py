@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import ir, rx
+from .. import ir
 from ..errors import GrammarError
-from ..markers import avoiding, token_id
+from ..ir import rx
+from ..ir.markers import ANY_NAME, avoiding, spelling_of
 from ..regex import parse_python
-from ..text import ANY_NAME
 from .nodes import Builder, Node
 from .source import Source
-
-if TYPE_CHECKING:
-    from ..vocabulary import Vocabulary
 
 MACROS = {
     "Token": "Token(7, 8)",
@@ -32,25 +29,23 @@ def tokens(
 ) -> Node:
     """One of the tokens with these ids or names, or one token that is none of them."""
 
-    met: set[str] = set()  # how results spell the ids, in each vocabulary so far
-
-    def build(vocabulary: Vocabulary | None) -> ir.Expr:
+    def build(vocabulary: ir.TokenNames | None) -> ir.Expr:
         if vocabulary is not None:
             try:
-                ids = tuple([token_id(name, vocabulary) for name in names])
+                return ir.Tokens(tuple([vocabulary.token_id(name) for name in names]), negated)
             except GrammarError as error:
                 raise source.locate(offset, error) from None
-            met.update([vocabulary.decode([token]).decode(errors="replace") for token in ids])
-            return ir.Tokens(ids, negated)
-        spelled = [name if isinstance(name, str) else f"<[{name}]>" for name in names]
-        spelled += sorted(met.difference(spelled, [""]))
-        if negated:  # without a vocabulary, any text that holds none of the names may be one token
-            return ir.Terminal(avoiding(spelled), min_chars=1)
-        words = ir.Words(tuple([text.encode() for text in spelled]))
+        words = spelled([name if isinstance(name, str) else f"<[{name}]>" for name in names])
         by_id = any(isinstance(name, int) for name in names)  # a result spells it by a name unknown here
-        return ir.choice(words, ir.Terminal(ANY_NAME)) if by_id else words
+        return ir.choice(words, ir.Terminal(ANY_NAME)) if by_id and not negated else words
 
-    return builder.foreign(ir.Deferred(build))
+    def spelled(texts: list[str]) -> ir.Expr:
+        if negated:  # in plain text, whatever holds none of the names may be one token
+            return ir.Terminal(avoiding(list(filter(None, texts))), min_chars=1)
+        words = ir.Words(tuple([text.encode() for text in texts if text]))
+        return words if all(texts) else ir.optional(words)
+
+    return builder.embedded(ir.Deferred(build, lambda known: spelled([spelling_of(n, known) for n in names])))
 
 
 def expand(
@@ -105,9 +100,9 @@ def _dispatch(
         ends = [tokens(builder, source, offset, [trigger], negated=False) for trigger, _ in pairs]
         heads = [builder.sequence((free, end)) for end in ends]
     else:
-        free = builder.foreign(ir.Terminal(avoiding(marks)))
+        free = builder.embedded(ir.Terminal(avoiding(marks)))
         first = rx.Shortest(rx.concat(rx.ANYTHING, rx.words(marks)))
         regexes = [rx.intersection(first, rx.concat(rx.ANYTHING, rx.Text(trigger))) for trigger, _ in pairs]
-        heads = [builder.foreign(ir.Terminal(regex)) for regex in regexes]
+        heads = [builder.embedded(ir.Terminal(regex)) for regex in regexes]
     call = builder.choice(map(builder.sequence, zip(heads, [rule for _, rule in pairs], strict=True)))
     return builder.sequence((builder.repeat(call, 0, None), free)) if loops else builder.choice((call, free))

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from .. import rx
 from ..errors import GrammarError
-from ..regex.charsets import inverted, merged
+from ..ir import rx
+from ..regex import inverted, merged
 from . import gbnf_macros
 from .nodes import Builder, Node, Rule
 from .source import SURROGATE, Source, shorten
@@ -54,9 +54,7 @@ def starts_like_gbnf(text: str) -> bool:
 @dataclass(slots=True)
 class _Group:
     offset: int
-    is_hint: bool = (
-        False  # XGrammar's `(= ...)`, which tells its compiler what follows and constrains nothing
-    )
+    is_hint: bool = False  # XGrammar's `(= ...)` tells its compiler what follows, and constrains nothing
     arms: list[Node] = field(default_factory=list)
     parts: list[Node] = field(default_factory=list)
 

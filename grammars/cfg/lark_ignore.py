@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .. import rx
-from ..regex.charsets import inverted, merged
-from .facts import can_start_in, postorder
+from ..ir import rx
+from ..ir.walks import postorder
+from ..regex import inverted, merged
+from .facts import can_start_in
 
 
 def _as_class(regex: rx.Regex) -> rx.Ranges | None:
@@ -82,10 +83,10 @@ class Ignored:
     def __len__(self) -> int:
         return len(self._blanks) + len(self._greedy[False])
 
-    def before(self, following: rx.Regex | None) -> rx.Regex:
+    def before(self, terminal: rx.Regex | None) -> rx.Regex:
         """The gap before a terminal, to be joined to it; before anything else (None), a terminal itself."""
         # Most terminals cannot start with a blank, and then the run needs no check that it is over.
-        clashes = [following is not None and can_start_in(following, ranges) for ranges in self._blanks]
+        clashes = [terminal is not None and can_start_in(terminal, ranges) for ranges in self._blanks]
         return self._gap(tuple(clashes), at_end=False)
 
     def at_end(self) -> rx.Regex:

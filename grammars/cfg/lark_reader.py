@@ -7,16 +7,18 @@ where each name stood, so imports and directives are resolved here, to the same 
 from __future__ import annotations
 
 import functools
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from ..errors import GrammarError
+from ..ir.walks import Steps, trampoline
 from ..limits import DEFAULT_LIMITS
-from .source import SURROGATE, Budget, Source, Steps, read_source, run, shorten
+from .source import SURROGATE, Budget, Source, read_source, shorten
 
 Tree: TypeAlias = Any  # Lark's classes, which are imported only when a grammar is read
 Token: TypeAlias = Any
@@ -64,7 +66,7 @@ class Module:
 
 
 def read_module(source: Source, import_paths: Sequence[str], budget: Budget) -> Module:
-    return run(_Reader(import_paths, budget).module(source, _parse(source, budget), ()))
+    return trampoline(_Reader(import_paths, budget).module(source, _parse(source, budget), ()))
 
 
 def check_defined(module: Module) -> None:
@@ -299,3 +301,9 @@ def _note_mentions(body: Tree, parameters: Sequence[str], module: Module) -> Non
         else:
             children = tree.children[:1] if tree.data == "alias" else tree.children
             stack += [child for child in reversed(children) if not isinstance(child, str)]
+
+
+def folder_names(paths: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
+    if isinstance(paths, str | os.PathLike):
+        raise TypeError("import_paths is a list of folders: write import_paths=[folder]")
+    return tuple(os.path.abspath(path) for path in paths)

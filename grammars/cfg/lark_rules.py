@@ -8,17 +8,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from .. import rx
 from ..errors import GrammarError
 from ..grammar import Grammar
-from ..markers import check_text
-from .facts import postorder
+from ..ir import rx
+from ..ir.markers import check_text
+from ..ir.walks import Steps, postorder, trampoline
 from .lark_ignore import Ignored
 from .lark_reader import Definition, Module, Token, Tree, check_defined
 from .lark_terminals import Pattern, Piece, Terminals, first_token, repeat_counts, unfilled
 from .lifting import as_regex
 from .nodes import Builder, Kind, Node, Rule, is_long_run
-from .source import Source, Steps, run, shorten
+from .source import Source, shorten
 
 Argument: TypeAlias = Node | Definition
 """A definition where a template is passed to a template."""
@@ -70,7 +70,7 @@ class Lowering:
         while self._unread:
             rule, unread, scope = self._unread.pop()
             try:
-                rule.body = builder.choice([run(self._node(*each, scope)) for each in unread.bodies])
+                rule.body = builder.choice([trampoline(self._node(*each, scope)) for each in unread.bodies])
             except GrammarError as error:
                 raise error if error.line else rule.source.locate(rule.offset, error) from None
         if self._ignored:
@@ -137,9 +137,9 @@ class Lowering:
         label = "..".join(tree.children)
         key = module.terminal(label) if tree.data == "terminal" else label
         if key not in self._tokens:
-            source, offset = _place(tree, module)
+            source, offset = _defined_at(tree, module)
             if isinstance(key, Definition):
-                piece = run(self._terminals.named(key))
+                piece = trampoline(self._terminals.named(key))
             else:
                 piece = self._terminals.literal(tree, module)
             body = self._after_gap(self._use(label, piece, source, offset))
@@ -157,11 +157,11 @@ class Lowering:
         module = self._module
         while tree.data in ("value", "expansion", "expansions") and len(tree.children) == 1:
             tree = tree.children[0]
-        source, offset = _place(tree, module)
+        source, offset = _defined_at(tree, module)
         label = (
             str(tree.children[0]) if tree.data in ("terminal", "literal") else f"%ignore {first_token(tree)}"
         )
-        regex = self._regex(self._use(label, run(self._terminals.piece(tree, module)), source, offset))
+        regex = self._regex(self._use(label, trampoline(self._terminals.piece(tree, module)), source, offset))
         if regex is None:
             raise source.error(
                 offset, "only a regular part can be ignored", "pass a str, ma.regex or ma.choice"
@@ -169,7 +169,7 @@ class Lowering:
         return regex
 
     def _regex(self, node: Node) -> rx.Regex | None:
-        if any(item.kind is Kind.FOREIGN for item in postorder([node], lambda item: item.children)):
+        if any(item.kind is Kind.EMBEDDED for item in postorder([node], lambda item: item.children)):
             return None
         return as_regex(node, self._regexes)
 
@@ -191,7 +191,7 @@ class Lowering:
         return self._spaced[node]
 
 
-def _place(tree: Tree, module: Module) -> tuple[Source, int]:
+def _defined_at(tree: Tree, module: Module) -> tuple[Source, int]:
     """Where a terminal is defined."""
     if tree.data == "terminal":
         definition = module.terminal(tree.children[0])

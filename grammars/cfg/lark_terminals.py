@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeAlias
 
-from .. import ir, rx
+from .. import ir
 from ..errors import GrammarError
 from ..grammar import Grammar
+from ..ir import rx
+from ..ir.walks import Steps
 from ..regex import parse_terminal
 from .lark_reader import Definition, Module, Token, Tree, literal_pattern
 from .nodes import MAX_WEIGHT, Builder, Node
-from .source import Source, Steps, shorten
+from .source import Source, shorten
 
 # Comments may hold any syntax, and a flag for the whole pattern cannot be cut off: those are `unclear`.
 _SYNTAX = re.compile(
@@ -145,17 +147,17 @@ class Terminals:
     def part(self, part: Grammar | str) -> Node:
         """What the caller passed for a name. It is never read as grammar or as a pattern."""
         builder = self._builder
-        match part if isinstance(part, str) else part._root:
+        match part if isinstance(part, str) else part.root:
             case str(text):
                 return builder.text(text)
-            case ir.Words(words) if len(words) < MAX_WEIGHT and all(map(_is_utf8, words)):
+            case ir.Words(words) if len(words) < MAX_WEIGHT and all(map(ir.is_text, words)):
                 return builder.choice([builder.text(word.decode()) for word in words])
             case ir.Terminal(regex, ir.Spelling.TEXT, 0, None, None):
                 return builder.regex(regex)
             case ir.Terminal(rx.Repeat(rx.Chars(ranges), 0, None), ir.Spelling.TEXT, low, high, None):
                 return builder.repeat(builder.chars(ranges), low, high)
             case root:
-                return builder.foreign(root)
+                return builder.embedded(root)
 
     def node(self, piece: Piece, source: Source, offset: int) -> Node:
         if isinstance(piece, Node):
@@ -219,7 +221,3 @@ def _alternatives(pattern: str) -> list[str]:
 
 def _all_patterns(pieces: Sequence[Piece]) -> bool:
     return all(isinstance(piece, Pattern) for piece in pieces)
-
-
-def _is_utf8(word: bytes) -> bool:
-    return word.decode(errors="ignore").encode() == word

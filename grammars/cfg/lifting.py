@@ -19,14 +19,16 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from .. import ir, rx
-from .facts import can_start_in, facts_of, is_wide, postorder
+from .. import ir
+from ..ir import rx
+from ..ir.walks import postorder
+from .facts import can_start_in, facts_of, is_wide
 from .nodes import MAX_WEIGHT, Builder, Kind, Node, Rule, is_long_run
 from .recursion import Resolver, body_of, check_ends, successors
 
 
-def lift(start: Rule, builder: Builder) -> ir.Expr:
-    """The IR of the grammar that begins at `start`."""
+def lift(start: Rule, builder: Builder) -> tuple[ir.Expr, dict[ir.Expr, Rule]]:
+    """The IR of the grammar that begins at `start`, and the nodes of it that are whole rules."""
     root = builder.ref(start)
     check_ends(root)
     resolver = Resolver(builder)
@@ -34,7 +36,7 @@ def lift(start: Rule, builder: Builder) -> ir.Expr:
 
 
 def as_regex(node: Node, made: dict[Node, rx.Regex]) -> rx.Regex:
-    """The regex of a node without references or foreign parts. `made` remembers them."""
+    """The regex of a node without references or embedded parts. `made` remembers them."""
     for item in postorder([node], lambda item: () if item in made else item.children):
         if item in made:
             continue
@@ -115,7 +117,7 @@ class _Lifter:
         self._edges: dict[Node, _Edges] = {}
         self._mergeable: set[Node] = set()
 
-    def lift(self, root: Node, named: set[Node]) -> ir.Expr:
+    def lift(self, root: Node, named: dict[Node, Rule]) -> tuple[ir.Expr, dict[ir.Expr, Rule]]:
         reached = postorder([root], successors)
         uses = Counter([child for node in reached for child in successors(node)])
         rules = {node: ir.Rule(node.value.name) for node in reached if node.kind is Kind.REF}
@@ -128,7 +130,8 @@ class _Lifter:
                 self._exprs[node] = self._structure(node)
         for node, rule in rules.items():
             rule.body = self._expr(body_of(node.value))
-        return self._expr(root)
+        expr, whole = self._expr(root), named | {node: node.value for node in rules}
+        return expr, {self._exprs[node]: rule for node, rule in whole.items() if node in self._exprs}
 
     def _is_one_terminal(self, node: Node) -> bool:
         if node.kind is Kind.REPEAT and node.children[0].wide and node.value[1] != 1:
@@ -175,7 +178,7 @@ class _Lifter:
 
     def _expr(self, node: Node) -> ir.Expr:
         if node not in self._exprs:
-            self._exprs[node] = node.value if node.kind is Kind.FOREIGN else self._terminal(node)
+            self._exprs[node] = node.value if node.kind is Kind.EMBEDDED else self._terminal(node)
         return self._exprs[node]
 
     def _terminal(self, node: Node) -> ir.Expr:

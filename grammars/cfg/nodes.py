@@ -11,8 +11,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import ir, rx
-from ..explain import is_empty
+from .. import ir
+from ..ir import rx
+from ..runtime.explain import is_empty
 from .facts import Facts, facts_of, has_chars, is_long_count, is_wide_loop, letters_in
 from .source import Budget, Source
 
@@ -25,7 +26,7 @@ class Kind(enum.Enum):
     TEXT = enum.auto()  # value: str
     CHARS = enum.auto()  # value: rx.Ranges
     REGEX = enum.auto()  # value: rx.Regex
-    FOREIGN = enum.auto()  # value: ir.Expr
+    EMBEDDED = enum.auto()  # value: ir.Expr
     REF = enum.auto()  # value: Rule
     SEQUENCE = enum.auto()
     CHOICE = enum.auto()
@@ -107,8 +108,8 @@ class Builder:
         node.liftable = not facts.looks_ahead and node.weight <= MAX_WEIGHT
         return node
 
-    def foreign(self, expr: ir.Expr) -> Node:
-        node = self._node(Kind.FOREIGN, expr, ())
+    def embedded(self, expr: ir.Expr) -> Node:
+        node = self._node(Kind.EMBEDDED, expr, ())
         node.liftable = False
         return node
 

@@ -32,12 +32,15 @@ def _example(automaton: Any) -> str | None:
 def search(terminals: list[tuple[str, str | None]]) -> Iterator[tuple[int, int, str]]:
     import interegular
 
+    # On syntax that it lacks, it raises all of these.
+    unreadable: Any = (interegular.Unsupported, interegular.InvalidSyntax, AssertionError, AttributeError)
+    unreadable += (LookupError, OverflowError, RuntimeError, TypeError, ValueError)
     automata = {}
     for index, (pattern, literal) in enumerate(terminals):
         if literal is None:
             try:
                 automata[index] = interegular.parse_pattern(pattern).to_fsm()
-            except Exception:  # on syntax that it lacks, it raises anything from Unsupported to IndexError
+            except unreadable:
                 continue
     for first, second in combinations(automata, 2):
         if (example := _example(automata[first] & automata[second])) is not None:

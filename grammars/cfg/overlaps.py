@@ -14,10 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import GrammarError
-from ..explain import accepts
 from ..limits import DEFAULT_LIMITS, Limits
-from .front import folder_names
-from .lark_reader import read_module
+from ..runtime.explain import accepts
+from .lark_reader import folder_names, read_module
 from .lark_rules import Lowering, bind_parts
 from .lifting import as_regex
 from .nodes import Builder

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import TypeAlias
 
-from ..errors import GrammarError
-from .facts import postorder
+from ..errors import GrammarError, UnsatisfiableError
+from ..ir.walks import postorder
 from .nodes import MAX_HEIGHT, Builder, Kind, Node, Rule
 from .source import shorten
 
@@ -67,9 +67,8 @@ def _endless(root: Node, stuck: set[Node]) -> GrammarError:
         fault, fix = "matches no text", "look for an empty character class or regex in it"
     else:
         rule, fault, fix = node.value, "cannot end", "give it an alternative that does not recurse"
-    return rule.source.error(
-        rule.offset, f"the grammar is unsatisfiable: '{shorten(rule.name)}' {fault}", fix
-    )
+    cause = f"the grammar is unsatisfiable: '{shorten(rule.name)}' {fault}"
+    return rule.source.locate(rule.offset, UnsatisfiableError(cause, fix=fix))
 
 
 def _components(root: Node) -> Iterator[list[Node]]:
@@ -105,7 +104,7 @@ class Resolver:
     """Rewrites the bodies of the rules that stay, and notes in `named` what each other rule became."""
 
     def __init__(self, builder: Builder) -> None:
-        self.named: set[Node] = set()
+        self.named: dict[Node, Rule] = {}
         self._builder = builder
         self._resolved: dict[Node, Node] = {}
 
@@ -128,7 +127,7 @@ class Resolver:
 
     def _define(self, ref: Node, body: Node) -> None:
         self._resolved[ref] = body
-        self.named.add(body)
+        self.named.setdefault(body, ref.value)
 
     def _resolve_cycle(self, component: list[Node]) -> None:
         members = set(component)
@@ -172,7 +171,7 @@ class Resolver:
         return solution if all(body.liftable for body in solution.values()) else None
 
     def _terms(self, node: Node, rules: Collection[Rule], end: int) -> Terms:
-        """`node` split by which of `rules` stands at its `end`: 0 for the front, -1 for the back."""
+        """`node` split by which of `rules` stands at its `end`: 0 for the first, -1 for the last."""
         builder = self._builder
         visits = 4096  # sharing can make the tree far larger than the grammar
 

@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
 
 from ..errors import GrammarError
 from ..limits import Limits
-
-T = TypeVar("T")
-Steps: TypeAlias = Generator[Any, Any, T]
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -22,12 +17,13 @@ class Source:
     name: str | None = None  # of an imported grammar
 
     def error(self, offset: int, cause: str, fix: str | None = None) -> GrammarError:
-        cause = f"in {self.name}, {cause}" if self.name else cause
-        return GrammarError.at(self.text, min(offset, len(self.text)), cause, fix=fix)
+        return self.locate(offset, GrammarError(cause, fix=fix))
 
     def locate(self, offset: int, error: GrammarError) -> GrammarError:
         """`error`, moved to a place in this text."""
-        return self.error(offset, error.cause, error.fix)
+        moved = error.in_text(self.text, min(offset, len(self.text)))
+        moved.cause = f"in {self.name}, {error.cause}" if self.name else error.cause
+        return moved
 
     def count(self, offset: int, digits: str, limits: Limits) -> int:
         """The count of a repeat."""
@@ -67,17 +63,3 @@ class Budget:
         self._left -= steps
         if self._left < 0:
             raise self.limits.exceeded("max_work", "the work of expanding this grammar")
-
-
-def run(steps: Steps[T]) -> T:
-    """Run a recursive generator, which yields a call to get its result, off Python's own stack."""
-    stack: list[Steps[Any]] = [steps]
-    result: Any = None
-    while stack:
-        try:
-            stack.append(stack[-1].send(result))
-            result = None
-        except StopIteration as done:
-            stack.pop()
-            result = done.value
-    return result  # type: ignore[no-any-return]

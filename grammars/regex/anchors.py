@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from .. import rx
+from ..ir import rx
 from . import charsets
 
 _MAX_EDGE_DEPTH = 24  # an anchor nested deeper stays where it is, which is slower but means the same

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from .. import rx
 from ..cache import Cache
 from ..errors import GrammarError
-from ..limits import MIB, Limits
+from ..ir import rx
+from ..limits import Limits
 from . import charsets
 
 IGNORECASE, MULTILINE, DOTALL, UNICODE, VERBOSE, ASCII = map(int, (re.I, re.M, re.S, re.U, re.X, re.A))
@@ -33,7 +33,7 @@ _CLASS_ITEM = {
     for dialect, escape in ((0, PYTHON_ESCAPE), (ECMA, ECMA_ESCAPE))
 }
 
-_atoms: Cache[tuple[str, int], tuple[rx.Chars, int]] = Cache(4 * MIB)
+_atoms: Cache[tuple[str, int], tuple[rx.Chars, int]] = Cache()
 
 
 class AtomReader:
@@ -49,8 +49,7 @@ class AtomReader:
         return GrammarError.at(self.source, offset, cause, fix=fix)
 
     def exceeded(self, name: str, what: str, offset: int) -> GrammarError:
-        error = self.limits.exceeded(name, what)
-        return self.error(offset, error.cause, error.fix)
+        return self.limits.exceeded(name, what).in_text(self.source, offset)
 
     def spend(self, work: int, offset: int) -> None:
         self.work += work

@@ -8,10 +8,11 @@ nothing does, is left as it is.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from .. import rx
+from ..ir import rx
+from ..ir.walks import Steps, postorder, trampoline
 from . import charsets
 from .anchors import START, Behind
 
@@ -19,34 +20,9 @@ _Row: TypeAlias = dict[int, rx.Regex]
 _Matrix: TypeAlias = list[_Row]
 _Ending: TypeAlias = tuple[rx.Ranges | None, ...]
 _Context: TypeAlias = frozenset[tuple[int, int]]  # (ending, how much of it the text so far ends with)
-# A call that yields the calls it would make, so that deep patterns need no deep stack.
-_Steps: TypeAlias = Generator[tuple[rx.Regex, _Matrix], _Matrix, _Matrix]
 
 MAX_ENDINGS = 64
 MAX_WIDTH = 64
-
-
-def _operands(node: rx.Regex) -> tuple[rx.Regex, ...]:
-    match node:
-        case rx.Concat(parts) | rx.Union(parts):
-            return parts
-        case rx.Repeat(body) | rx.Complement(body) | rx.Ahead(body):
-            return (body,)
-        case _:
-            return ()
-
-
-def _operands_first(root: rx.Regex) -> Iterable[rx.Regex]:
-    done: dict[rx.Regex, None] = {}
-    stack = [(root, False)]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            done[node] = None
-        elif node not in done:
-            stack.append((node, True))
-            stack += [(operand, False) for operand in _operands(node)]
-    return done
 
 
 def endings_of(body: rx.Regex, spend: Callable[[int], None]) -> tuple[_Ending, ...] | None:
@@ -62,7 +38,7 @@ def endings_of(body: rx.Regex, spend: Callable[[int], None]) -> tuple[_Ending, .
                 break
         return out
 
-    for node in _operands_first(body):
+    for node in postorder([body], rx.operands):
         endings: list[_Ending]
         match node:
             case Behind() if node is not START:
@@ -92,19 +68,7 @@ def endings_of(body: rx.Regex, spend: Callable[[int], None]) -> tuple[_Ending, .
 def without_behinds(root: rx.Regex, spend: Callable[[int], None]) -> rx.Regex:
     """`root`, matched from the start of the text. `spend` is told of the work done, and may raise."""
     lowering = _Lowering(root, spend)
-    stack = [lowering.steps(root, lowering.finish)]
-    result: _Matrix | None = None
-    while stack:
-        try:
-            call = next(stack[-1]) if result is None else stack[-1].send(result)
-        except StopIteration as returned:
-            stack.pop()
-            result = returned.value
-        else:
-            stack.append(lowering.steps(*call))
-            result = None
-    assert result is not None
-    return result[0].get(0, rx.NOTHING)
+    return trampoline(lowering.steps(root, lowering.finish))[0].get(0, rx.NOTHING)
 
 
 class _Lowering:
@@ -114,7 +78,7 @@ class _Lowering:
         self.never_empty: set[rx.Regex] = set()
         self.endings: dict[_Ending, int] = {}
         self.completed: dict[rx.Regex, _Context] = {}  # for each `Behind`, its endings read in full
-        for node in _operands_first(root):
+        for node in postorder([root], rx.operands):
             self._survey(node)
         self.width = max([1, *map(len, self.endings)])  # this many characters decide the context
         self.contexts: list[_Context] = []
@@ -124,7 +88,7 @@ class _Lowering:
         self.finish: _Matrix = [{0: rx.EMPTY}] * len(self.contexts)
 
     def _survey(self, node: rx.Regex) -> None:
-        operands = _operands(node)
+        operands = rx.operands(node)
         if isinstance(node, Behind):
             known = self.endings
             self.completed[node] = frozenset(
@@ -173,7 +137,7 @@ class _Lowering:
                     self.contexts.append(cell)
             self.moves.append({numbers[cell]: ranges for cell, ranges in cells.items()})
 
-    def steps(self, node: rx.Regex, rest: _Matrix) -> _Steps:
+    def steps(self, node: rx.Regex, rest: _Matrix) -> Steps[_Matrix]:
         """The matrix of `node` followed by `rest`."""
         self.spend(len(rest))
         if node not in self.looks_back and all(row == rest[0] for row in rest):
@@ -190,22 +154,22 @@ class _Lowering:
                 return self._chars(node, rest)
             case rx.Concat(parts):
                 for part in reversed(parts):
-                    rest = yield part, rest
+                    rest = yield self.steps(part, rest)
                 return rest
             case rx.Union(arms):
                 matrices = []
                 for arm in arms:
-                    matrices.append((yield arm, rest))
+                    matrices.append((yield self.steps(arm, rest)))
                 return self._sum(matrices)
             case rx.Repeat():
                 return (yield from self._repeat(node, rest))
             case rx.Ahead(body):
-                rows = yield body, self.finish
+                rows = yield self.steps(body, self.finish)
                 tests = {row[0]: rx.Ahead(row[0]) for row in rows if row}
                 pairs = zip(rows, rest, strict=True)
                 return [self._row([(tests[row[0]], after)]) if row else {} for row, after in pairs]
             case rx.Complement(body):  # only ever the last thing in the text or in a lookahead
-                rows = yield body, self.finish
+                rows = yield self.steps(body, self.finish)
                 return [{0: rx.Complement(row[0]) if row else rx.ANYTHING} for row in rows]
             case _:
                 raise AssertionError(f"the parser makes no {type(node).__name__}")
@@ -228,9 +192,9 @@ class _Lowering:
             rows.append(terms)
         return self._rows(rows)
 
-    def _repeat(self, node: rx.Repeat, rest: _Matrix) -> _Steps:
+    def _repeat(self, node: rx.Repeat, rest: _Matrix) -> Steps[_Matrix]:
         body, low, high, width = node.body, node.low, node.high, self.width
-        once = yield body, self.identity
+        once = yield self.steps(body, self.identity)
         if body in self.looks_back or body not in self.never_empty or (high is not None and high <= width):
             return self._power(once, low, high, rest)
         # Only the last `width` rounds bear on the context, so those before them keep their counter.

@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from ..cache import Cache
-from ..limits import MIB
-from ..rx import MAX_CHAR, Ranges
+from ..ir.rx import MAX_CHAR, Ranges
 
 BYTES_PER_RANGE = 128
 
@@ -25,7 +26,7 @@ ECMA_SPACE: Ranges = (
 NEWLINE: Ranges = ((0x0A, 0x0A),)
 ECMA_NEWLINE: Ranges = ((0x0A, 0x0A), (0x0D, 0x0D), (0x2028, 0x2029))
 
-_properties: Cache[str, Ranges] = Cache(2 * MIB)
+_properties: Cache[str, Ranges] = Cache()
 
 
 def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
@@ -59,8 +60,6 @@ def holds(ranges: Ranges, code: int) -> bool:
 
 def _scan(runs: Any) -> Ranges:
     """The characters that a compiled pattern for runs of them matches."""
-    import numpy as np
-
     every_char = np.arange(MAX_CHAR + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
     return tuple((run.start(), run.end() - 1) for run in runs.finditer(every_char))
 

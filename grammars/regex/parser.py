@@ -10,10 +10,9 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from .. import rx
-from ..cache import Cache
 from ..errors import GrammarError
-from ..limits import DEFAULT_LIMITS, MIB, Limits
+from ..ir import rx
+from ..limits import DEFAULT_LIMITS, Limits
 from . import anchors, charsets
 from .atoms import (
     ASCII,
@@ -58,7 +57,6 @@ def _tokens(flags: int) -> re.Pattern[str]:
 
 
 _TOKENS = {flags: _tokens(flags).match for flags in (0, VERBOSE, ECMA, ECMA | VERBOSE)}
-_patterns: Cache[tuple[str, Limits], rx.Regex] = Cache(8 * MIB)
 
 
 def parse_python(pattern: str, flags: int = 0, limits: Limits = DEFAULT_LIMITS) -> rx.Regex:
@@ -75,11 +73,7 @@ def parse_terminal(pattern: str, flags: int = 0, limits: Limits = DEFAULT_LIMITS
 
 def parse_pattern(pattern: str, limits: Limits = DEFAULT_LIMITS) -> rx.Regex:
     """The strings in which an ECMA-262 search finds a match: JSON Schema's `pattern`."""
-    if (known := _patterns.get((pattern, limits))) is not None:
-        return known
-    parser = _Parser(pattern, ECMA, limits)
-    language = parser.parse(rx.ANYTHING)
-    return _patterns.put((pattern, limits), language, 400 + 8 * len(pattern) + 256 * parser.work)
+    return _Parser(pattern, ECMA, limits).parse(rx.ANYTHING)
 
 
 def _checked(flags: int) -> int:

@@ -12,11 +12,11 @@ from functools import reduce
 from typing import Any
 
 from ..cache import Cache
-from ..limits import DEFAULT_LIMITS, MIB
+from ..limits import DEFAULT_LIMITS
 from . import containers, scalars
 from .containers import ContainerReader, failing_arrays, failing_objects
 from .context import Context
-from .documents import NEVER, ONLY_REF, Documents, Subschema, Term, both, term_of
+from .documents import NEVER, ONLY_REF, REFERENCES, Documents, Subschema, Term, both, term_of
 from .drafts import (
     APPLICATORS,
     ARRAY_KEYWORDS,
@@ -25,7 +25,7 @@ from .drafts import (
     SCALAR_KEYWORDS,
     STRING_KEYWORDS,
 )
-from .rivals import rivals
+from .overlaps import overlapping_pairs
 from .sets import Sets, TooManyBranches, Unfinished
 from .shapes import (
     EVERY_KEY,
@@ -39,14 +39,13 @@ from .shapes import (
     merged,
 )
 
-_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _UNEVALUATED = frozenset({"unevaluatedItems", "unevaluatedProperties"})
 _NEGATING = frozenset({"oneOf", "not", "if"})
 _ONLY_TYPE = frozenset({"type"})
 _BOUNDS = SCALAR_KEYWORDS - _ONLY_TYPE
 
 # Most subschemas of a new schema, such as a string with a length, have been met before.
-_scalars: Cache[Any, Values] = Cache(16 * MIB)
+_scalars: Cache[Any, Values] = Cache()
 
 
 class Algebra(Sets):
@@ -127,7 +126,7 @@ class Algebra(Sets):
 
     def give_up_branches(self, pointer: str) -> None:
         error = self.context.limits.exceeded("max_branches", "the number of alternatives")
-        self.context.give_up(pointer, error.cause, error.fix or "")
+        self.context.give_up(pointer, error.cause, error.fix or "", error.limit)
 
     def _own(self, schema: Subschema, tracking: bool) -> Values:
         """The values that pass the keywords which apply no other subschema in place."""
@@ -193,13 +192,13 @@ class Algebra(Sets):
         return self._invented[id(value)]
 
     def _part(self, schema: Subschema, keyword: str) -> Subschema:
-        if keyword in _REFERENCES:
+        if keyword in REFERENCES:
             return self.documents.target(schema, keyword)
         return self.documents.child(schema, schema.raw.get(keyword, True), keyword)
 
     def parts(self, schema: Subschema, keyword: str) -> list[Subschema]:
         """The subschemas under a reference, or under a keyword that has a list of them."""
-        if keyword in _REFERENCES:
+        if keyword in REFERENCES:
             return [self.documents.target(schema, keyword)]
         parts = schema.raw[keyword]
         if type(parts) is not list or not parts:
@@ -304,7 +303,7 @@ class Algebra(Sets):
         if not apart:
             branches = [self.meet(each, values) if early else self.meet(values, each) for each in branches]
         remains = list(branches)
-        for i, j in rivals(self, branches):
+        for i, j in overlapping_pairs(self, branches):
             remains[i] = self.subtract(remains[i], parts[j])
             remains[j] = self.subtract(remains[j], parts[i])
         return self.meet(values, _compact(join(*remains))) if apart else join(*remains)
@@ -364,7 +363,8 @@ class Algebra(Sets):
         values = join(*ways)
         # A failing value need not have the keys in the schema's order, nor are they keys that it names.
         objects = [
-            shape._replace(declared=()) if shape.declared else shape for shape in merged(values.objects)
+            shape._replace(declared=(), asks_for_more=False) if shape.declared else shape
+            for shape in merged(values.objects)
         ]
         return values if values.objects is EVERYTHING.objects else values.with_objects(*objects)
 
@@ -400,7 +400,7 @@ class Algebra(Sets):
         ways = [reduce(self.meet, [self.of(part.opposite) for part in parts])]
         if keyword == "oneOf":
             branches = [self.of(part) for part in parts]
-            ways += [self.meet(branches[i], branches[j]) for i, j in rivals(self, branches)]
+            ways += [self.meet(branches[i], branches[j]) for i, j in overlapping_pairs(self, branches)]
         return ways
 
     def _failing_unevaluated(self, schema: Subschema, keyword: str) -> Values:

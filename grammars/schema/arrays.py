@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .. import ir, rx
+from .. import ir
+from ..ir import rx
 from . import numbers
 from .documents import NEVER
 from .layout import CONSTANTS, quoted, string_terminal

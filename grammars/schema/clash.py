@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 
-from .. import explain, ir
-from ..compiler import compile_program
-from ..errors import GrammarError
-from ..program import encode_regex, flatten
+from .. import ir
+from ..errors import GrammarError, TooManyStatesError, UnsatisfiableError
+from ..ir.program import encode_regex, flatten
+from ..runtime import explain
 from .documents import NEVER, Subschema, Term, brief, term_of
 from .lower import Lowering
 
@@ -20,9 +20,9 @@ def is_satisfiable(expr: ir.Expr) -> bool:
     """True also past `max_states`: that limit is the vocabulary's, so it is for `compile` to apply."""
     try:
         if not _plainly_ends(expr, _MAX_PLAIN_DEPTH, {}):
-            compile_program(flatten(expr, None), explain.byte_vocabulary())
-    except GrammarError as error:
-        return "unsatisfiable" not in error.cause
+            explain.byte_vocabulary().load(flatten(expr, None))
+    except (UnsatisfiableError, TooManyStatesError) as error:
+        return isinstance(error, TooManyStatesError)
     return True
 
 
@@ -61,22 +61,22 @@ def find_clash(lowering: Lowering) -> GrammarError:
     num_probes = 0
     while term is not NEVER:
         pointer = term[-1].pointer()
-        for part, place in _necessary_parts(term, lowering):  # noqa: B007
+        for part, part_pointer in _necessary_parts(term, lowering):  # noqa: B007
             num_probes += 1
             if num_probes <= _MAX_PROBES and not is_satisfiable(lowering.finished(part)):
                 break
         else:
             clashing = " with ".join(map(_summary, term[:4]))
-            return GrammarError(f"unsatisfiable: no value fits {clashing}", pointer=pointer, fix=_FIX)
+            return UnsatisfiableError(f"unsatisfiable: no value fits {clashing}", pointer=pointer, fix=_FIX)
         if part in seen:
-            return GrammarError(
+            return UnsatisfiableError(
                 "unsatisfiable: every value must contain another of its kind, without end",
                 pointer=pointer,
                 fix="make the recursive property optional, or allow null or an empty array there",
             )
         seen.add(part)
-        term, pointer = part, place
-    return GrammarError(
+        term, pointer = part, part_pointer
+    return UnsatisfiableError(
         "unsatisfiable: a value is needed here, and none is allowed", pointer=pointer, fix=_FIX
     )
 

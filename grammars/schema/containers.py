@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .. import ir, rx
+from .. import ir
 from ..errors import GrammarError
+from ..ir import rx
 from .context import Context
 from .documents import ANY, NEVER, Documents, Subschema, Term, term_of
 from .scalars import count, pattern_language
@@ -140,6 +141,7 @@ class ContainerReader:
             implication(name, names(schema, needed, "dependentRequired", name))
             for name, needed in named(schema, "dependentRequired").items()
         ]
+        others = raw.get("additionalProperties", raw.get("unevaluatedProperties", False))
         shape = Objects(
             fields,
             tuple(fields),
@@ -149,6 +151,7 @@ class ContainerReader:
             count(schema, "maxProperties", context),
             tuple(conditions),
             obstacle,
+            asks_for_more=bool(fields) and others is not False,
         )
         if not tracking:
             return shape

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from .. import explain, rx
-from ..errors import GrammarError, Relaxation
+from .. import ir
+from ..errors import GrammarError, Relaxation, TooManyStatesError
+from ..ir import rx
+from ..ir.program import encode_regex
 from ..limits import DEFAULT_LIMITS, Limits
-from ..program import encode_regex
+from ..runtime import explain
 
 KeyOrder = Literal["schema", "any"]
 Whitespace = Literal["spaced", "compact", "flexible"]
+_MAX_WARNINGS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +25,9 @@ class Options:
     strict: bool = True
     limits: Limits = DEFAULT_LIMITS
     plain_integers: bool = False  # 1.0 is no integer, as for a Python type
+    # Which objects lack unnamed keys: all under `extra_keys=False`; those that a type's schema closes itself;
+    # or, in a structural tag, those that list their properties and do not ask for more.
+    origin: Literal["raw", "typed", "tag"] = "raw"
 
     def __post_init__(self) -> None:
         if self.key_order not in ("schema", "any"):
@@ -33,14 +39,23 @@ class Options:
 
 
 class Context:
-    def __init__(self, options: Options, merges_twins: bool = False) -> None:
+    def __init__(self, options: Options, merges_duplicates: bool = False) -> None:
         self.options = options
-        self.merges_twins, self.has_merged_twins = merges_twins, False
+        self.merges_duplicates, self.has_merged = merges_duplicates, False
         self.limits = options.limits
         self.work = 0  # in units of about 5 µs, counted alike whatever is cached
         self._paid: set[object] = set()
         self.relaxed: dict[Relaxation, None] = {}
         self.warnings: dict[str, None] = {}
+        self.closes_objects = options.extra_keys is False and options.origin == "raw"
+        self.sources: dict[ir.Expr, Any] = {}  # the term that each node was first lowered from
+
+    def first_warnings(self) -> tuple[str, ...]:
+        return tuple(sorted(self.warnings)[:_MAX_WARNINGS])
+
+    def locate(self, error: GrammarError, path: list[ir.Expr]) -> GrammarError:
+        term = next(filter(None, map(self.sources.get, path)), None)
+        return error.under(term[0].pointer() if term else "")
 
     def spend(self, work: int = 1) -> None:
         self.work += work
@@ -57,13 +72,14 @@ class Context:
         code = encode_regex(regex)
         try:
             found, num_states = explain.search(code, min_chars, max_chars)
-        except GrammarError:
+        except TooManyStatesError:
             found, num_states = True, self.limits.max_states
         self.spend(10 + len(code) // 32 + 2 * num_states)
         return not found
 
-    def give_up(self, pointer: str, cause: str, fix: str) -> None:
+    def give_up(self, pointer: str, cause: str, fix: str, limit: str | None = None) -> None:
         """Refuse a constraint. Under `strict=False` this returns, and the caller must widen the language."""
         if self.options.strict:
-            raise GrammarError(cause, pointer=pointer, fix=f"{fix}, or pass strict=False to go without it")
+            fix = f"{fix}, or pass strict=False to go without it"
+            raise GrammarError(cause, pointer=pointer, fix=fix, limit=limit)
         self.relaxed[Relaxation(pointer, cause)] = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from .. import rx
+from ..ir import rx
 
 _SPANS = {(low, high): rx.Chars(((48 + low, 48 + high),)) for high in range(10) for low in range(high + 1)}
 DIGIT = _SPANS[0, 9]
@@ -23,31 +23,33 @@ def then(head: rx.Regex, tail: rx.Regex) -> rx.Regex:
 
 
 @lru_cache(maxsize=1024)
-def run(fewest: int, most: int, top: int = 9) -> rx.Regex:
+def digit_run(fewest: int, most: int, top: int = 9) -> rx.Regex:
     """`fewest` to `most` digits, none above `top`."""
     return rx.Repeat(_SPANS[0, top], max(fewest, 0), most) if most > 0 else rx.EMPTY
 
 
 def _at_least(low: str, fewest: int) -> rx.Regex:
     size, start = len(low), len(low.rstrip("0"))
-    node = run(fewest - start, size - start)
+    node = digit_run(fewest - start, size - start)
     for index in reversed(range(start)):
         digit = int(low[index])
         node = then(_SPANS[digit, digit], node)
         if digit < 9:
-            node = rx.Union((node, then(_SPANS[digit + 1, 9], run(fewest - index - 1, size - index - 1))))
+            node = rx.Union(
+                (node, then(_SPANS[digit + 1, 9], digit_run(fewest - index - 1, size - index - 1)))
+            )
     return node
 
 
 def _at_most(high: str, fewest: int) -> rx.Regex:
     last = "0" if high.endswith("0") else "9"
     size, start = len(high), len(high.rstrip(last))
-    node = run(fewest - start, size - start, int(last))
+    node = digit_run(fewest - start, size - start, int(last))
     for index in reversed(range(start)):
         digit = int(high[index])
         arms = [then(_SPANS[digit, digit], node)]
         if digit > 0:
-            arms.append(then(_SPANS[0, digit - 1], run(fewest - index - 1, size - index - 1)))
+            arms.append(then(_SPANS[0, digit - 1], digit_run(fewest - index - 1, size - index - 1)))
         if index >= fewest:
             arms.append(rx.EMPTY)
         node = rx.union(*arms)
@@ -71,7 +73,7 @@ def between(low: str, high: str, fewest: int) -> rx.Regex:
         arms.append(then(_SPANS[last, last], _at_most(high, fewest)))
         last -= 1
     if first <= last:
-        arms.append(then(_SPANS[first, last], run(fewest, len(low))))
+        arms.append(then(_SPANS[first, last], digit_run(fewest, len(low))))
     return then(prefix, either(arms))
 
 
@@ -93,7 +95,7 @@ def integers(low: int, high: int) -> rx.Regex:
         arms.append(between("1".ljust(longest, "0"), last, longest))
         longest -= 1
     if shortest <= longest:
-        arms.append(then(_SPANS[1, 9], run(shortest - 1, longest - 1)))
+        arms.append(then(_SPANS[1, 9], digit_run(shortest - 1, longest - 1)))
     return either(arms)
 
 
@@ -116,5 +118,5 @@ def decimals(low: int, high: int, fewest: int, places: int) -> rx.Regex:
     if below < full:
         arms.append(edge(last, 0, below))
         last -= 1
-    arms.append(then(integers(first, last), then(POINT, run(fewest, places))))
+    arms.append(then(integers(first, last), then(POINT, digit_run(fewest, places))))
     return either(arms)

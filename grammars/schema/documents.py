@@ -13,7 +13,7 @@ from urllib.parse import unquote, urldefrag, urljoin
 from ..errors import GrammarError
 from .context import Context
 from .drafts import UNDECLARED, Draft, doubt_about_keyword, draft_named
-from .twins import HOLDS_NAMED, Twins
+from .duplicates import HOLDS_NAMED, ContentNumbering
 
 if TYPE_CHECKING:
     from referencing import Registry, Specification
@@ -21,12 +21,11 @@ if TYPE_CHECKING:
     from .shapes import Values
 
 _NO_KEYWORDS: frozenset[str] = frozenset()
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 ONLY_REF = frozenset({"$ref"})
 _SCOPE_KEYWORDS = frozenset({"$id", "id", "$schema"})
 _HOLDS_DATA = ("enum", "const", "default", "examples")
-_ROOT_URI = (
-    "https://schema.invalid/root"  # for a document with no id; a reserved name that is never contacted
-)
+_ROOT_URI = "https://schema.invalid/root"  # for a document with no id: a reserved name, never contacted
 
 
 class Scope(NamedTuple):
@@ -66,16 +65,16 @@ class Subschema:
     @property
     def opposite(self) -> Subschema:
         if self._opposite is None:
-            twin = Subschema(self.raw, self.keywords, self.scope, self.parent, self.steps, self.depth)
-            twin.negated, twin._opposite, self._opposite = True, self, twin
+            other = Subschema(self.raw, self.keywords, self.scope, self.parent, self.steps, self.depth)
+            other.negated, other._opposite, self._opposite = True, self, other
         return self._opposite
 
     def pointer(self, *steps: str | int) -> str:
-        place: Subschema | str = self
-        while isinstance(place, Subschema):
-            steps = place.steps + steps
-            place = place.parent
-        return place + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
+        above: Subschema | str = self
+        while isinstance(above, Subschema):
+            steps = above.steps + steps
+            above = above.parent
+        return above + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
 
     def malformed(self, keyword: str, wanted: str) -> GrammarError:
         return GrammarError(
@@ -123,32 +122,32 @@ class Documents:
         self._registry: Registry[Any] | None = None
         self._known: dict[Any, Subschema] = {}
         self._targets: dict[tuple[str, str, tuple[str, ...]], Subschema] = {}
-        self._twins: Twins | None = None
-        self._first_twins: dict[Any, Subschema] = {}
+        self._numbering: ContentNumbering | None = None
+        self._by_content: dict[Any, Subschema] = {}
         self.root = self._make(raw, Scope(_ROOT_URI, raw, "", UNDECLARED, ()), "", (), 0)
 
     def child(self, parent: Subschema, raw: Any, *steps: str | int) -> Subschema:
         known = self._known.get((id(raw), parent.scope.uri, parent.scope.outer))
-        if known or not self._twins or type(raw) is not dict:
+        if known or not self._numbering or type(raw) is not dict:
             return known or self._make(raw, parent.scope, parent, steps, parent.depth + 1)
         scope = parent.scope
-        key = (self._twins.number(raw), scope.uri, scope.outer, scope.draft.name)
-        if known := self._first_twins.get(key):
-            self._context.has_merged_twins = True
+        key = (self._numbering.number(raw), scope.uri, scope.outer, scope.draft.name)
+        if known := self._by_content.get(key):
+            self._context.has_merged = True
         else:
-            known = self._first_twins[key] = self._make(raw, scope, parent, steps, parent.depth + 1)
+            known = self._by_content[key] = self._make(raw, scope, parent, steps, parent.depth + 1)
         return known
 
     def expect_negation(self) -> None:
         """From here on equal subschemas are one, at the place of the first. Only negation repays that."""
-        if self._context.merges_twins and not self._twins:
-            self._twins = Twins(self._context)
+        if self._context.merges_duplicates and not self._numbering:
+            self._numbering = ContentNumbering(self._context)
 
     def release(self) -> None:
         for schema in self._known.values():
             schema.values = None
-            if twin := schema._opposite:
-                twin.values = schema._opposite = None
+            if other := schema._opposite:
+                other.values = schema._opposite = None
 
     def invent(self, parent: Subschema, raw: dict[str, Any], keyword: str) -> Subschema:
         """A subschema that stands for part of a keyword. Its children may be subschemas already."""
@@ -182,12 +181,12 @@ class Documents:
                     self._context.warnings[f"{schema.pointer(keyword)} constrains nothing: {doubt}"] = None
         return schema
 
-    def _enter(self, raw: dict[str, Any], scope: Scope, place: Subschema | str) -> Scope:
+    def _enter(self, raw: dict[str, Any], scope: Scope, at: Subschema | str) -> Scope:
         is_root = raw is scope.root
         draft = scope.draft
         if not is_root and not _id_of(raw, draft):
             return scope
-        pointer = place if isinstance(place, str) else place.pointer()
+        pointer = at if isinstance(at, str) else at.pointer()
         if "$schema" in raw:
             draft = draft_named(raw["$schema"], pointer)
         name = None if is_root and scope.uri != _ROOT_URI else _id_of(raw, draft)
@@ -291,12 +290,12 @@ class Documents:
             ]
             try:
                 self._registry = Registry().with_resources(resources).crawl()
+            except GrammarError:
+                raise
             except (AttributeError, TypeError, ValueError) as error:
-                if isinstance(error, GrammarError):
-                    raise
                 raise GrammarError(
                     f"an embedded schema or its id is malformed: {error}", pointer=""
-                ) from None
+                ) from error
         return self._registry
 
     def _specification(self, document: Any) -> Any:

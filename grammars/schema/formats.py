@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 
-from .. import rx
+from ..ir import rx
 from ..regex import parse_python
 
 

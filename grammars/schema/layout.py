@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from json.encoder import encode_basestring, encode_basestring_ascii
 
-from .. import ir, rx
+from .. import ir
 from ..cache import Cache
-from ..limits import MIB
+from ..ir import rx
 from . import numbers
 from .shapes import EVERYTHING, FALSE, NULL, TRUE, Strings, Values
 
@@ -16,7 +16,7 @@ MAX_WHITESPACE = 64
 CONSTANTS = {NULL: b"null", FALSE: b"false", TRUE: b"true"}
 ANY_STRING = {spelling: ir.Terminal(rx.ANYTHING, spelling) for spelling in ir.Spelling}
 
-_numerals: Cache[numbers.NumberShape, ir.Expr] = Cache(8 * MIB)
+_numerals: Cache[numbers.NumberShape, ir.Expr] = Cache()
 
 
 class Layout:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import ir
-from ..errors import GrammarError
+from ..errors import GrammarError, TooManyStatesError
 from .algebra import Algebra
 from .arrays import lower_array
 from .context import Context
@@ -29,7 +29,7 @@ class Lowering:
         self.algebra = Algebra(Documents(schema, registry, dynamic, context), context)
         self.root = term_of(self.algebra.documents.root)
         self._lowered: dict[Values, ir.Expr | None] = {}
-        if context.options.extra_keys is not False:
+        if not context.closes_objects:
             self._lowered[EVERYTHING] = self.layout.any_value
         self._waiting: list[tuple[ir.Rule, Values]] = []
         self._num_calls = 0
@@ -52,6 +52,14 @@ class Lowering:
         return expr
 
     def lower(self, term: Term) -> ir.Expr:
+        try:
+            expr = self._lower(term)
+        except TooManyStatesError as error:  # in telling whether a listed string or key matches a pattern
+            raise error.under(term[0].pointer()) if term and error.pointer is None else error from None
+        self.context.sources.setdefault(expr, term)
+        return expr
+
+    def _lower(self, term: Term) -> ir.Expr:
         values = self.algebra.of(term[0]) if len(term) == 1 else self.algebra.values(term)
         if values.numbers and values.numbers is not EVERYTHING.numbers:
             for shape, only in values.numbers:
@@ -80,8 +88,8 @@ class Lowering:
         try:
             return spell_scalars(values)
         except GrammarError as error:  # only a multipleOf can be too much to spell
-            place = next((schema for schema in term if "multipleOf" in schema.keywords), None)
-            pointer = place.pointer("multipleOf") if place else term[0].pointer()
+            culprit = next((schema for schema in term if "multipleOf" in schema.keywords), None)
+            pointer = culprit.pointer("multipleOf") if culprit else term[0].pointer()
             self.context.give_up(pointer, error.cause, error.fix or "remove it")
         numbers = [
             each._replace(shape=each.shape._replace(step=None, avoid=frozenset())) for each in values.numbers
@@ -91,12 +99,10 @@ class Lowering:
     def _build(self, values: Values) -> ir.Expr:
         self._num_calls += 1
         arms = [values.lowered_scalars or self._scalars(values, self.root)]
-        for obstacle in [each.obstacle for each in values.arrays] + [
-            each.obstacle for each in values.objects
-        ]:
+        for shape in values.arrays + values.objects:
             self.context.spend(8)
-            if obstacle:
-                self.context.give_up(*obstacle)
+            if shape.obstacle:
+                self.context.give_up(*shape.obstacle)
         for items in values.arrays:
             try:
                 arms.append(lower_array(items, self))

@@ -10,10 +10,9 @@ import math
 from decimal import Decimal
 from typing import NamedTuple, TypeAlias
 
-from .. import rx
 from ..cache import Cache
 from ..errors import GrammarError
-from ..limits import MIB
+from ..ir import rx
 from . import numerals
 from .digits import either, then
 from .numerals import EXACT, GREATEST_FLOAT, LEAST_FLOAT, MAX_WHOLE_DIGITS, Grid
@@ -113,8 +112,8 @@ NON_INTEGERS = NumberShape(avoid=frozenset({_ONE}))
 PLAIN_INTEGERS = NumberShape(step=_ONE, plain=True)
 NOT_PLAIN_INTEGERS = NumberShape(plain=False)
 
-_spellings: Cache[tuple[NumberShape, bool], rx.Regex] = Cache(8 * MIB)
-_magnitudes: Cache[tuple[object, ...], rx.Regex] = Cache(8 * MIB)
+_spellings: Cache[tuple[NumberShape, bool], rx.Regex] = Cache()
+_magnitudes: Cache[tuple[object, ...], rx.Regex] = Cache()
 
 
 def at_least(value: Number, exclusive: bool = False) -> NumberShape:

@@ -14,10 +14,10 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from .. import rx
 from ..errors import GrammarError
+from ..ir import rx
 from ..limits import DEFAULT_LIMITS
-from .digits import POINT, between, decimals, either, integers, run, then
+from .digits import POINT, between, decimals, digit_run, either, integers, then
 
 MAX_WHOLE_DIGITS = 64
 MAX_PLACES = 32
@@ -121,7 +121,7 @@ def whole(low: int, high: int, grid: Grid) -> rx.Regex:
     heads = integers(max(-(-low // 10**tens), 1), high // 10**tens)
     heads = _divisible(heads, factor, tuple(each // math.gcd(each, 10**tens) for each in avoid))
     zero = rx.Text("0") if low == 0 and not avoid else rx.NOTHING
-    return either([zero, then(heads, run(tens, tens, 0))])
+    return either([zero, then(heads, digit_run(tens, tens, 0))])
 
 
 def pointed(low: Decimal, high: Decimal, grid: Grid, most: int = MAX_PLACES) -> rx.Regex:
@@ -139,12 +139,12 @@ def pointed(low: Decimal, high: Decimal, grid: Grid, most: int = MAX_PLACES) -> 
 def _on_grid(low: Decimal, high: Decimal, grid: Grid, most: int) -> rx.Regex:
     places = max(min(grid.places - _without_tens(grid.step or 1)[1], most), 0)
     if places == 0:
-        return then(whole(*_units(low, high, 0), grid), then(POINT, run(1, MAX_PLACES, 0)))
+        return then(whole(*_units(low, high, 0), grid), then(POINT, digit_run(1, MAX_PLACES, 0)))
     step, avoid = grid.at(places)
     if any(step % each == 0 for each in avoid):
         return rx.NOTHING
     first, last = _units(low, high, places)
-    padding = run(0, MAX_PLACES - places, 0)
+    padding = digit_run(0, MAX_PLACES - places, 0)
     if (values := _listed(first, last, step, avoid)) is not None:
         parts = [divmod(value, 10**places) for value in values]
         texts = [f"{units}.{f'{rest:0{places}}'.rstrip('0') or 0}" for units, rest in parts]
@@ -165,7 +165,7 @@ def _off_grid(low: Decimal, high: Decimal, places: int) -> rx.Regex:
         window, rest = _SURE_DIGITS - places - size, MAX_PLACES - places
         tail = between("1".zfill(window).ljust(rest, "0"), ("9" * window).ljust(rest, "0"), 1)
         head = integers(10**size // 10, 10**size - 1)
-        arms.append(rx.concat(head, POINT, run(places, places), tail))
+        arms.append(rx.concat(head, POINT, digit_run(places, places), tail))
     if not arms or low > high:
         return rx.NOTHING
     if low == 0 and high >= 10**_SURE_DIGITS:
@@ -176,7 +176,7 @@ def _off_grid(low: Decimal, high: Decimal, places: int) -> rx.Regex:
 @lru_cache(maxsize=256)
 def exponents(low: int, high: int) -> rx.Regex:
     """An `e` and the powers from `low` to `high`."""
-    zeros = run(0, 2, 0)
+    zeros = digit_run(0, 2, 0)
     negative = then(_MINUS, then(zeros, integers(max(-high, 0), -low)))
     return then(_E, either([negative, then(_PLUS, then(zeros, integers(max(low, 0), high)))]))
 
@@ -232,12 +232,12 @@ def _mantissas(low: Decimal, high: Decimal, grid: Grid, power: int) -> rx.Regex:
 def _free_mantissas(low: Decimal, high: Decimal, places: int) -> rx.Regex:
     digit = integers(*_units(low, high, 0))
     if places == 0:
-        return then(digit, rx.optional(then(POINT, run(1, _MANTISSA_PLACES, 0))))
-    padding = run(0, _MANTISSA_PLACES - places, 0)
+        return then(digit, rx.optional(then(POINT, digit_run(1, _MANTISSA_PLACES, 0))))
+    padding = digit_run(0, _MANTISSA_PLACES - places, 0)
     return either([digit, then(decimals(*_units(low, high, places), 1, places), padding)])
 
 
 def unnormalised() -> rx.Regex:
     """Any mantissa, with an exponent so modest that it can neither overflow nor underflow."""
-    fraction = rx.optional(then(POINT, run(1, MAX_PLACES)))
+    fraction = rx.optional(then(POINT, digit_run(1, MAX_PLACES)))
     return rx.concat(integers(0, 10**MAX_WHOLE_DIGITS - 1), fraction, exponents(-199, 199))

@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import ir, rx
+from .. import ir
+from ..ir import rx
 from .context import Context
 from .documents import ANY, NEVER, Subschema, Term, both
 from .layout import ANY_STRING, quoted
@@ -42,7 +43,10 @@ def lower_object(shape: Objects, lowering: Lowering) -> ir.Expr:
     for keys in key_sets:
         if not names.keys() >= keys.names:
             names.update(dict.fromkeys(sorted(keys.names)))
-    extras = _extras(shape, key_sets, lowering) if key_sets or options.extra_keys is not False else []
+    is_open = not lowering.context.closes_objects
+    if options.origin == "tag" and shape.declared:
+        is_open = shape.asks_for_more or shape.low > len(shape.declared)
+    extras = _extras(shape, key_sets, is_open, lowering) if key_sets or is_open else []
     required = set(shape.required)
     lowering.context.spend(len(names))
 
@@ -97,7 +101,9 @@ def _atoms(conditions: tuple[Formula, ...], lowering: Lowering) -> Iterator[Form
             stack += formula[:0:-1]
 
 
-def _extras(shape: Objects, key_sets: list[Keys], lowering: Lowering) -> list[tuple[_KeyCell, Term]]:
+def _extras(
+    shape: Objects, key_sets: list[Keys], is_open: bool, lowering: Lowering
+) -> list[tuple[_KeyCell, Term]]:
     """The kinds of keys that are not named, each with its value."""
     languages = list(dict.fromkeys([language for keys in key_sets for language in keys.languages]))
     cells = _EVERY_OTHER_KEY
@@ -109,14 +115,13 @@ def _extras(shape: Objects, key_sets: list[Keys], lowering: Lowering) -> list[tu
         keys.inverted and (term is not NEVER or (not keys.names and set(keys.languages) - patterns))
         for keys, term in shape.rules
     )
-    takes_any = is_map or lowering.context.options.extra_keys is not False
     extras = []
     for cell in cells:
         term = ANY
         for keys, rule in shape.rules:
             if cell.is_among(keys):
                 term = both(term, rule)
-        if term is not NEVER and (takes_any or cell.inside & patterns):
+        if term is not NEVER and (is_map or is_open or cell.inside & patterns):
             extras.append((cell, term))
     return extras
 

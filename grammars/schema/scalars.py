@@ -7,10 +7,11 @@ import math
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ..cache import Cache
 from ..errors import GrammarError
-from ..limits import DEFAULT_LIMITS, MIB
+from ..limits import DEFAULT_LIMITS
 from ..regex import parse_pattern
 from . import numbers
 from .context import Context
@@ -33,7 +34,8 @@ _PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
 _FORMAT_NAMES = frozenset(FORMATS)
 
 # Equal patterns must be one object: that is how shapes and sets of keys are known to be the same.
-_patterns: Cache[Any, Language] = Cache(16 * MIB)
+_patterns: WeakValueDictionary[Any, Language] = WeakValueDictionary()
+_recent_patterns: Cache[Any, Language] = Cache()  # keeps them alive
 _formats: dict[str, Language] = {}
 
 
@@ -70,17 +72,18 @@ def pattern_language(
     """None if it has been given up."""
     context.spend_once((pattern,), 20 + len(pattern) // 2)
     key = pattern if context.limits is DEFAULT_LIMITS else (pattern, context.limits)
-    if known := _patterns.get(key):
+    if known := _recent_patterns.get(key):
         return known
     try:
-        language = Language(parse_pattern(pattern, context.limits))
+        language = _patterns.get(key) or _patterns.setdefault(
+            key, Language(parse_pattern(pattern, context.limits))
+        )
     except GrammarError as error:
         if context.options.strict:
-            error.pointer = schema.pointer(*steps)
-            raise
+            raise error.under(schema.pointer(*steps)) from None
         context.give_up(schema.pointer(*steps), error.cause, "")
         return None
-    return _patterns.put(key, language, 1024 + 256 * len(pattern))
+    return _recent_patterns.put(key, language, 1024 + 4 * len(pattern) + 16 * len(language.code))
 
 
 def _is_number(value: Any) -> bool:
@@ -186,8 +189,7 @@ def number_tests(schema: Subschema, passing: bool) -> list[Numbers]:
                 bound = numbers.at_least if lower == passing else numbers.at_most
                 tests.append(Numbers(bound(value, exclusive == passing)))
         except GrammarError as error:
-            error.pointer = schema.pointer(keyword)
-            raise
+            raise error.under(schema.pointer(keyword)) from None
     return tests
 
 

@@ -10,8 +10,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from .. import explain, ir, rx
-from ..program import encode_regex
+from .. import ir
+from ..ir import rx
+from ..ir.program import encode_regex
+from ..runtime import explain
 from .documents import ANY, NEVER, Subschema, Term, both
 from .numbers import ALL_NUMBERS, Number, NumberShape
 
@@ -21,7 +23,7 @@ NULL, FALSE, TRUE = 1, 2, 4
 class Language:
     """A set of strings. Where it is not regular, `regex` is a subset of it and `outer` a superset."""
 
-    __slots__ = ("_code", "outer", "regex")
+    __slots__ = ("__weakref__", "_code", "outer", "regex")
 
     def __init__(self, regex: rx.Regex, outer: rx.Regex | None = None) -> None:
         self.regex = regex
@@ -132,6 +134,7 @@ class Objects(NamedTuple):
     obstacle: Obstacle | None = None
     # For unevaluatedProperties, and only beneath it. Inverted only if it is all keys.
     evaluated: Keys = Keys()
+    asks_for_more: bool = False  # beside `properties`, it allows other keys in so many words
 
     def value(self, name: str) -> Term:
         term = self.fields.get(name, ANY)
@@ -293,6 +296,7 @@ def meet_objects(a: Objects, b: Objects) -> Objects | None:
         a.conditions + tuple([formula for formula in b.conditions if id(formula) not in known]),
         a.obstacle or b.obstacle,
         evaluated,
+        a.asks_for_more or b.asks_for_more,
     )
 
 
@@ -316,5 +320,6 @@ def merged(shapes: tuple[Objects, ...]) -> tuple[Objects, ...]:
             continue
         declared = _extended((), [name for shape in group for name in shape.declared])
         condition = (ir.ANY, *map(as_formula, group))
-        out.append(Objects({}, declared, (), (), low, high, (condition,), obstacle, evaluated))
+        more = any(shape.asks_for_more for shape in group)
+        out.append(Objects({}, declared, (), (), low, high, (condition,), obstacle, evaluated, more))
     return tuple(out)

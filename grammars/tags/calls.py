@@ -7,17 +7,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from ..derivation import Derivation, derive
-from ..errors import GrammarError
-from ..grammar import Grammar
+from ..errors import GrammarError, UnsatisfiableError
+from ..grammar import Grammar, PartialReader, Rereader
 from ..limits import DEFAULT_LIMITS, Limits
-from .contents import Contents, SchemaPart, fill_slots
+from ..pickling import public
+from ..runtime.derivation import Chart, Derivation
+from .contents import Contents, SchemaPart
 from .definitions import Tool, read_tool
 from .families import turn_format
-from .formats import Lowering
-from .front import TagGrammar
 from .parts import FreeText
-from .spec import Spec
+from .structural import TagGrammar
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +42,7 @@ class Reply:
     """The value of `response=`, where the model answered instead of calling."""
 
 
+@public
 def tools(
     tools: Iterable[Any],
     *,
@@ -93,11 +93,10 @@ def tools(
     )
     mode = "auto" if reasoning == "auto" else "enabled" if reasoning else "disabled"
     fields = turn_format(model, [tool.name for tool in offered], choice, parallel, mode, response is not None)
-    places = {name: index for index, name in enumerate(known)}
-    slots = [(tool.parameters, f"/{places[tool.name]}/parameters") for tool in offered]
-    return ToolsGrammar(
-        fields, Contents(strict, limits, [*slots, (response, "/response")]), offered, model, recipe
-    )
+    indices = {name: index for index, name in enumerate(known)}
+    slots = [(tool.parameters, f"/{indices[tool.name]}/parameters") for tool in offered]
+    contents = Contents(strict, limits, [*slots, (response, "/response")])
+    return ToolsGrammar(fields, contents, offered, model, recipe)
 
 
 _tools = tools  # under a name that its own argument does not hide
@@ -127,7 +126,7 @@ def _read_choice(choice: Any, known: dict[str, Tool]) -> tuple[str, list[Tool]]:
                 fix=f"use 'auto', 'required', 'none' or one of {', '.join(list(known)[:20])}",
             )
     if mode == "required" and not names:
-        raise GrammarError(
+        raise UnsatisfiableError(
             "unsatisfiable: a call is required, and there are no tools", fix="give at least one"
         )
     return (
@@ -142,24 +141,10 @@ def _name_of(reference: Any) -> Any:
 
 class ToolsGrammar(TagGrammar):
     def __init__(
-        self,
-        fields: Any,
-        contents: Contents,
-        offered: Sequence[Tool],
-        model: str,
-        recipe: Callable[[], Grammar],
+        self, fields: Any, contents: Contents, offered: Sequence[Tool], model: str, recipe: partial[Grammar]
     ) -> None:
-        lowering = Lowering(contents, contents.limits)
-        self._turn = lowering.lower(Spec(fields, "", contents.limits))
-        super().__init__(self._turn._root, recipe)
-        self.relaxed = tuple(dict.fromkeys(lowering.relaxed))
-        self._fields = fields
-        self._contents = contents
-        self._offered = offered
-        self._model = model
-
-    def _xgrammar_format(self) -> Any:
-        return fill_slots(self._fields, self._contents)
+        super().__init__(fields, "", contents, recipe)
+        self._offered, self._model = offered, model
 
     @property
     def definitions(self) -> list[dict[str, Any]]:
@@ -177,45 +162,47 @@ class ToolsGrammar(TagGrammar):
         ]
 
     def parse(self, text: str) -> Reply:
-        node = derive(self._turn, text)
-        if node is None:
+        if (node := (chart := Chart()).derive(self._parts, text)) is None:
             raise ValueError(f"not a text of this grammar: {self.mismatch(text)}")
-        return self._reply(node)
+        return self._reply(node, chart)
 
-    def _parse_partial(self, text: str) -> Reply | None:
-        node = derive(self._turn, text, partial=True)
-        return None if node is None else self._reply(node)
+    def partial_reader(self) -> PartialReader:
+        chart = Chart()
 
-    def _reasoning(self, text: str) -> str | None:
-        node = derive(self._turn, text) or derive(self._turn, text, partial=True)
+        def read(text: str) -> Reply | None:
+            node = chart.derive(self._parts, text, partial=True)
+            return None if node is None else self._reply(node, chart)
+
+        return Rereader(read)
+
+    def reasoning(self, text: str) -> str | None:
+        node = Chart().derive(self._parts, text) or Chart().derive(self._parts, text, partial=True)
         leaves = [] if node is None else node.leaves()
-        thoughts = [
-            leaf.text for leaf in leaves if isinstance(leaf.grammar, FreeText) and leaf.grammar.thinking
-        ]
+        thoughts = [leaf.text for leaf in leaves if isinstance(leaf.part, FreeText) and leaf.part.thinking]
         return "".join(thoughts) if thoughts else None
 
-    def _reply(self, node: Derivation) -> Reply:
+    def _reply(self, node: Derivation, chart: Chart) -> Reply:
         calls, content, response = [], [], None
         for leaf in node.leaves():
-            part = leaf.grammar
+            part = leaf.part
             if isinstance(part, FreeText) and not part.thinking:
                 content.append(leaf.text)
             elif isinstance(part, SchemaPart) and part.slot == len(self._offered):
-                response = part.parse(leaf.text) if leaf.finished else part._parse_partial(leaf.text)
+                response = chart.value(leaf)
             elif isinstance(part, SchemaPart) and part.slot is not None and leaf.finished:
-                calls.append(_call(self._offered[part.slot], part.parse(leaf.text)))
+                calls.append(_call(self._offered[part.slot], chart.value(leaf)))
         return Reply(calls, "".join(content).strip(), response)
 
-    def _describe(self) -> str | None:
+    def describe(self, version: int | None = None) -> str | None:
         lines = ["You can call these tools:"] if self._offered else []
         for index, tool in enumerate(self._offered):
-            shape = self._contents.filled[index]._describe().partition("\n")[2]
+            shape = self._contents.filled[index].describe(version).partition("\n")[2]
             summary = " ".join(tool.description.partition("\n\n")[0].split())
             lines.append(f"{tool.name}: {summary}".removesuffix(": ") + f"\n{shape}")
         if self._offered:
             lines.append(f"Write a call like this:\n{_example_call(self._model)}")
         if answer := self._contents.filled.get(len(self._offered)):
-            lines.append(("To answer without a tool: " if self._offered else "") + answer._describe())
+            lines.append(("To answer without a tool: " if self._offered else "") + answer.describe(version))
         return "\n\n".join(lines) or None
 
 

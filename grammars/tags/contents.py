@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
-from ..errors import SchemaWarning
-from ..grammar import Grammar
-from ..json_grammar import JsonGrammar, json_schema
+from ..grammar import Grammar, PartialReader, Rereader
+from ..json_input import read_json
 from ..limits import Limits
-from ..schema import source
+from ..schema import Document, JsonGrammar, describe_schema, json_schema, snapshot, warn
+from ..schema import Options as JsonOptions
 from .reading import to_json
 from .schemas import Options, lower_schema
 from .spec import Spec
@@ -19,7 +18,6 @@ from .styles import STYLES
 
 _SLOT = "$maskahead-slot"
 _WORK_FOR_A_SCHEMA = 16
-_MAX_WARNINGS = 10
 
 
 def slot(index: int) -> dict[str, int]:
@@ -32,54 +30,52 @@ class SchemaPart(Grammar):
 
     def __init__(self, given: Any, options: Options, slot: int | None, strict: bool, limits: Limits) -> None:
         if isinstance(given, str):
-            given = source.parse_schema(given, limits)
+            given = read_json(given, "the schema", limits)
         is_type = slot is not None and not isinstance(given, dict | bool | list | str | int | float)
         schema = given
         if is_type:
             from ..types import read_type
 
             schema = read_type(given).schema
-        self._data = source.snapshot(schema, limits)
-        self._root, spent = lower_schema(self._data, options, is_type, strict, limits)
-        for note in sorted(spent.warnings)[:_MAX_WARNINGS]:
-            warnings.warn(note, SchemaWarning, stacklevel=2)
+        self._document = Document(snapshot(schema, limits), None, JsonOptions(limits=limits))
+        root, spent = lower_schema(self.schema, options, is_type, strict, limits)
+        super().__init__(root, locator=spent.locate)
+        for note in spent.first_warnings():
+            warn(note, stacklevel=2)
         self.slot = slot
         self.given_up = tuple(spent.relaxed)
         self.work = spent.work + _WORK_FOR_A_SCHEMA
         self._type = given if is_type else None
         self._style = STYLES[options.style]
-        self._reader = partial(
-            json_schema, key_order="any", whitespace="flexible", strict=False, limits=limits
-        )
 
     @property
     def schema(self) -> Any:
-        return source.restore(self._data)
+        return self._document.schema()
 
     @cached_property
     def _as_json(self) -> JsonGrammar:
-        return self._reader(self.schema if self._type is None else self._type)
+        source, limits = self.schema if self._type is None else self._type, self._document.options.limits
+        return json_schema(source, key_order="any", whitespace="flexible", strict=False, limits=limits)
 
     def parse(self, text: str) -> Any:
         if self._style is not None:
             text = to_json(text, self._style, self._as_json, is_type=self._type is not None)
         return self._as_json.parse(text)
 
-    def _parse_partial(self, text: str) -> Any:
-        return self._as_json._parse_partial(text) if self._style is None else None
+    def partial_reader(self) -> PartialReader:
+        return self._as_json.partial_reader() if self._style is None else Rereader(lambda text: None)
 
-    def _describe(self) -> str:
-        from ..describe import describe_schema
-
-        return describe_schema(self.schema)
+    def describe(self, version: int | None = None) -> str:
+        return describe_schema(self._document, version)
 
 
 class Contents:
-    """`slots` holds what each `slot(i)` stands for, and the place to name in its errors."""
+    """`slots` holds what each `slot(i)` stands for, and the pointer to name in its errors."""
 
     def __init__(self, strict: bool, limits: Limits, slots: Sequence[tuple[Any, str]] = ()) -> None:
         self.limits = limits
         self.filled: dict[int, SchemaPart] = {}
+        self.work = 0
         self._strict = strict
         self._slots = slots
         self._parts: dict[tuple[int | str, Options], SchemaPart] = {}
@@ -93,21 +89,20 @@ class Contents:
     def slot_of(self, schema: Any) -> int | None:
         return schema.get(_SLOT) if self._slots and isinstance(schema, dict) else None
 
-    def place(self, schema: Any) -> str | None:
+    def pointer_of(self, schema: Any) -> str | None:
         index = self.slot_of(schema)
         return None if index is None else self._slots[index][1]
 
-    def lower(self, schema: Any, options: Options) -> tuple[SchemaPart, int]:
-        """The part, and the steps of work that it cost. Some families repeat each schema several times."""
+    def lower(self, schema: Any, options: Options) -> SchemaPart:
+        """Some families repeat each schema several times, but it is lowered once."""
         index = self.slot_of(schema)
-        key = (repr(schema) if index is None else index, options)
-        if key in self._parts:
-            return self._parts[key], 0
-        given = schema if index is None else self._slots[index][0]
-        part = self._parts[key] = SchemaPart(given, options, index, self._strict, self.limits)
-        if index is not None:
-            self.filled[index] = part
-        return part, part.work
+        if (key := (repr(schema) if index is None else index, options)) not in self._parts:
+            given = schema if index is None else self._slots[index][0]
+            part = self._parts[key] = SchemaPart(given, options, index, self._strict, self.limits)
+            self.work += part.work
+            if index is not None:
+                self.filled[index] = part
+        return self._parts[key]
 
 
 def fill_slots(fields: Any, contents: Contents) -> Any:

@@ -52,7 +52,7 @@ def _read_class(cls: type, pointer: str) -> Tool:
     try:
         schema = read_type(cls).schema
     except GrammarError:
-        schema = {}  # raised again, with its place, when the parameters are lowered
+        schema = {}  # raised again, with its pointer, when the parameters are lowered
     if "enum" in schema or schema.get("type", "object") != "object":
         raise GrammarError(
             f"{cls.__name__} is not written as an object, and a tool's arguments go by name",

@@ -8,13 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from .. import ir, markers, rx
+from .. import ir
+from ..ir import markers, rx
 from .styles import GEMMA, MINIMAX_M3, MINIMAX_SPACE, Style
-
-if TYPE_CHECKING:
-    from ..vocabulary import Vocabulary
 
 _NEWLINE = rx.Text("\n")
 _FLUSH = rx.Complement(rx.union(rx.concat(_NEWLINE, rx.ANYTHING), rx.concat(rx.ANYTHING, _NEWLINE)))
@@ -41,12 +38,12 @@ class Elements:
         value_open = ir.sequence(space, markers.marker(style.value_open)) if style.value_open else ir.EMPTY
         self.colon = ir.sequence(markers.marker(style.key_end), value_open)
 
-    def _cut(self, vocabulary: Vocabulary | None) -> tuple[str, str]:
+    def _cut(self, vocabulary: ir.TokenNames | None) -> tuple[str, str]:
         """The closing tag, less and only its last character or special token."""
         close = self.style.close
         if self.style in (GEMMA, MINIMAX_M3):  # what comes after it is added by `named`
             return close, ">"
-        pieces = [close] if vocabulary is None else vocabulary._split_special(close)
+        pieces = [close] if vocabulary is None else vocabulary.split_special(close)
         size = 1 if pieces[-1] else len(pieces[-2])
         return close[:-size], close[-size:]
 

@@ -5,25 +5,23 @@ As there, free text keeps clear of the end of the nearest tag around it, and of 
 
 from __future__ import annotations
 
-import copy
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from .. import ir, markers
-from ..compose import Alternation, Concatenation, Repetition
+from .. import ir
+from ..cfg import gbnf, lark
 from ..errors import GrammarError, Relaxation
-from ..grammar import Grammar
-from ..limits import Limits
+from ..grammar import Alternation, Concatenation, Grammar, Repetition
+from ..ir import markers
+from ..regex import regex
 from ..text import Token
 from .contents import Contents
-from .parts import FreeText, Marker, Opaque, other_tokens
+from .parts import FreeText, Marker, other_tokens
 from .spec import Spec
 
-if TYPE_CHECKING:
-    from ..vocabulary import Vocabulary
+T = TypeVar("T", bound=Grammar)
 
 _THINKING_END = re.compile("think|<channel[|]>", re.IGNORECASE)
 _NOTHING_BETWEEN = Marker("")
@@ -49,17 +47,34 @@ class _Inside:
 
 
 class Lowering:
-    def __init__(self, contents: Contents, limits: Limits) -> None:
+    def __init__(self, contents: Contents) -> None:
         self._contents = contents
-        self._limits = limits
+        self._limits = contents.limits
         self._work = 0
         self.relaxed: list[Relaxation] = []
+        self._sources: dict[
+            ir.Expr, tuple[str, Grammar | None]
+        ] = {}  # a pointer, and a front end's grammar there
+
+    def locate(self, error: GrammarError, path: list[ir.Expr]) -> GrammarError:
+        pointer, part = next(filter(None, map(self._sources.get, path)), ("", None))
+        return (part.locate(error, path) if part else error).under(pointer)
+
+    def _embedded(self, pointer: str, make: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """A grammar from another front end, whose errors get their place in the tag."""
+        try:
+            part = make(*arguments, **options)
+        except GrammarError as error:
+            raise error.under(pointer) from None
+        self._sources[part.root] = pointer, part
+        return part
 
     def lower(self, spec: Spec, inside: _Inside = _Inside()) -> Grammar:
         self._spend(4, spec)
         kind = self._kind(spec)
         grammar = self._FORMATS[kind](self, spec, inside)
         spec.finish()
+        self._sources.setdefault(grammar.root, (spec.pointer, None))
         return grammar
 
     def _kind(self, spec: Spec) -> str:
@@ -93,32 +108,26 @@ class Lowering:
         )
         options = self._contents.options(spec, style)
         schema = spec.any("json_schema")
-        place = self._contents.place(schema) or f"{spec.pointer}/json_schema"
-        with _placed(place):
-            part, work = self._contents.lower(schema, options)
-        self._spend(work, spec)
-        self.relaxed += [Relaxation(place + given_up.pointer, given_up.cause) for given_up in part.given_up]
+        pointer = self._contents.pointer_of(schema) or f"{spec.pointer}/json_schema"
+        work_before = self._contents.work
+        part = self._embedded(pointer, self._contents.lower, schema, options)
+        self._spend(self._contents.work - work_before, spec)
+        self.relaxed += [Relaxation(pointer + given_up.pointer, given_up.cause) for given_up in part.given_up]
         return part
 
     def _regex(self, spec: Spec, inside: _Inside) -> Grammar:
-        from ..regex import regex
-
         pattern = spec.get("pattern", str)
         self._spend(8 + len(pattern) // 2, spec)
-        with _placed(f"{spec.pointer}/pattern"):
-            return regex(pattern, re.DOTALL, limits=self._limits)  # XGrammar's dot takes a line break
+        # XGrammar's dot takes a line break.
+        return self._embedded(f"{spec.pointer}/pattern", regex, pattern, re.DOTALL, limits=self._limits)
 
     def _grammar(self, spec: Spec, inside: _Inside) -> Grammar:
-        from ..cfg import gbnf, lark
-
         source, syntax = spec.get("grammar", str), spec.get("syntax", str, "ebnf")
         if syntax not in ("ebnf", "lark"):
             raise spec.error("syntax", f"unknown syntax {syntax!r:.60}", "use 'ebnf' or 'lark'")
         self._spend(500 + len(source) // 2, spec)
-        with _placed(f"{spec.pointer}/grammar"):
-            return (
-                lark(source, limits=self._limits) if syntax == "lark" else gbnf(source, limits=self._limits)
-            )
+        read = lark if syntax == "lark" else gbnf
+        return self._embedded(f"{spec.pointer}/grammar", read, source, limits=self._limits)
 
     def _avoided(self, spec: Spec, *more: str) -> list[str]:
         avoid = list(dict.fromkeys([*filter(None, more), *spec.markers("excludes")]))
@@ -232,14 +241,14 @@ class Lowering:
     def _token_list(self, spec: Spec, name: str, *, required: bool = False) -> list[Token]:
         items = spec.items(name, required=required)
         self._spend(len(items), spec)
-        return [Token(spec.token(value, place), f"{spec.pointer}/{place}") for value, place in items]
+        return [Token(spec.token(value, step), f"{spec.pointer}/{step}") for value, step in items]
 
     def _exclude_token(self, spec: Spec, inside: _Inside) -> Grammar:
-        return Opaque(other_tokens([*self._token_list(spec, "exclude_tokens"), *inside.end_tokens], 1, 1))
+        return Grammar(other_tokens([*self._token_list(spec, "exclude_tokens"), *inside.end_tokens], 1, 1))
 
     def _any_tokens(self, spec: Spec, inside: _Inside) -> Grammar:
         excluded = [*self._token_list(spec, "exclude_tokens"), *inside.end_tokens]
-        return Opaque(other_tokens(excluded, 0, spec.count("max_tokens")))
+        return Grammar(other_tokens(excluded, 0, spec.count("max_tokens")))
 
     def _token_triggered_tags(self, spec: Spec, inside: _Inside) -> Grammar:
         triggers = self._token_list(spec, "trigger_tokens", required=True)
@@ -252,16 +261,16 @@ class Lowering:
         loop = not spec.get("stop_after_first", bool, False)
         whole = _at_least_one(spec, [*tags], _token_dispatch(tags, excluded, loop), loop)
 
-        def check_triggers(vocabulary: Vocabulary | None) -> ir.Expr:
+        def check_triggers(vocabulary: ir.TokenNames | None) -> ir.Expr:
             if vocabulary is not None:
-                ids = {markers.token_id(token.name_or_id, vocabulary, token._pointer) for token in triggers}
+                ids = {token.id_in(vocabulary) for token in triggers}
                 for begin, _ in tags:
-                    if markers.token_id(begin.name_or_id, vocabulary, begin._pointer) not in ids:
+                    if begin.id_in(vocabulary) not in ids:
                         cause = f"{begin.name_or_id!r:.60} is not one of the trigger tokens"
-                        raise GrammarError(cause, fix="add it to trigger_tokens", pointer=begin._pointer)
-            return whole._root
+                        raise GrammarError(cause, fix="add it to trigger_tokens", pointer=begin.pointer)
+            return whole.root
 
-        return Opaque(ir.Deferred(check_triggers))
+        return Grammar(ir.Deferred(check_triggers))
 
     def _token_dispatch(self, spec: Spec, inside: _Inside) -> Grammar:
         rules = []
@@ -296,20 +305,9 @@ class Lowering:
     }
 
 
-@contextmanager
-def _placed(pointer: str) -> Iterator[None]:
-    """Gives another front end's errors their place in the tag."""
-    try:
-        yield
-    except GrammarError as error:
-        placed = copy.copy(error)
-        placed.pointer = pointer + (error.pointer or "")
-        raise placed from None
-
-
 def _any_tag(tags: list[tuple[Marker | Token, Grammar]]) -> Grammar:
-    by_text = [markers.Arm(begin.spelling, rest._root) for begin, rest in tags if isinstance(begin, Marker)]
-    by_token = [ir.sequence(begin._root, rest._root) for begin, rest in tags if isinstance(begin, Token)]
+    by_text = [markers.Arm(begin.spelling, rest.root) for begin, rest in tags if isinstance(begin, Marker)]
+    by_token = [ir.sequence(begin.root, rest.root) for begin, rest in tags if isinstance(begin, Token)]
     root = ir.choice(markers.one_of(by_text) if by_text else ir.NOTHING, *by_token)
     return Alternation(tuple(Concatenation(tag) for tag in tags), root)
 
@@ -326,7 +324,7 @@ def _dispatch(
     rules: list[tuple[str, Marker, Grammar]], avoid: list[str], loop: bool, inside: _Inside
 ) -> Grammar:
     """Free text, in which a trigger commits to one of the rules that begin with it."""
-    arms = [markers.Arm(begin.spelling, rest._root, len(trigger)) for trigger, begin, rest in rules]
+    arms = [markers.Arm(begin.spelling, rest.root, len(trigger)) for trigger, begin, rest in rules]
     triggers = list(dict.fromkeys(trigger for trigger, _, _ in rules))
     lead = FreeText(avoid, before=triggers, thinking=inside.thinking)
     tags = _any_tag([(begin, rest) for _, begin, rest in rules])
@@ -339,7 +337,7 @@ def _dispatch(
 
 def _token_dispatch(rules: list[tuple[Token, Grammar]], excluded: list[Token], loop: bool) -> Grammar:
     free = other_tokens(excluded, 0, None)
-    triggered = _any_tag([*rules])._root
+    triggered = _any_tag([*rules]).root
     if loop:
-        return Opaque(ir.sequence(free, ir.Repeat(ir.sequence(triggered, free), 0, None)))
-    return Opaque(ir.sequence(free, ir.optional(triggered)))
+        return Grammar(ir.sequence(free, ir.Repeat(ir.sequence(triggered, free), 0, None)))
+    return Grammar(ir.sequence(free, ir.optional(triggered)))

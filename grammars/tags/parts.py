@@ -3,31 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from .. import ir, markers
-from ..derivation import UNFINISHED, Piece
-from ..grammar import Grammar
-from ..text import Fixed, Token, without_partial_marker
-
-if TYPE_CHECKING:
-    from ..vocabulary import Vocabulary
-
-
-class Opaque(Grammar):
-    """A part that only the engine can read."""
-
-    def __init__(self, root: ir.Expr) -> None:
-        self._root = root
+from .. import ir
+from ..grammar import Fixed, Grammar
+from ..ir import markers
+from ..runtime.derivation import UNFINISHED, Piece
+from ..text import Token, without_partial_marker
 
 
 class Marker(Fixed):
     def __init__(self, spelling: str) -> None:
-        self._root = markers.marker(spelling)
-        self.spelling = spelling
+        super().__init__(markers.marker(spelling), spelling)
 
 
-class FreeText(Piece):
+class FreeText(Grammar, Piece):
     """Text that avoids some markers. `before` lists those that can follow it, where that is known."""
 
     def __init__(
@@ -39,18 +28,16 @@ class FreeText(Piece):
         max_chars: int | None = None,
         max_tokens: int | None = None,
     ) -> None:
-        self._root = ir.Deferred(
-            lambda vocabulary: ir.Terminal(
-                markers.avoiding(avoid),
-                max_chars=max_chars,
-                max_tokens=markers.budget(max_tokens, vocabulary),
-            )
-        )
+        def build(vocabulary: ir.TokenNames | None) -> ir.Expr:
+            budget = markers.budget(max_tokens, vocabulary)
+            return ir.Terminal(markers.avoiding(avoid), max_chars=max_chars, max_tokens=budget)
+
+        super().__init__(ir.Deferred(build))
         self._avoid = avoid
         self._before = before
         self.thinking = thinking
 
-    def _ends(self, text: str, start: int) -> Iterator[int]:
+    def ends(self, text: str, start: int) -> Iterator[int]:
         found = [at + len(marker) - 1 for marker in self._avoid if (at := text.find(marker, start)) >= 0]
         last = min(found, default=len(text))
         if self._before:
@@ -71,11 +58,11 @@ class FreeText(Piece):
 def other_tokens(excluded: Sequence[Token], low: int, high: int | None) -> ir.Expr:
     """`low` to `high` tokens with text, none of them in `excluded`."""
 
-    def build(vocabulary: Vocabulary | None) -> ir.Expr:
+    def build(vocabulary: ir.TokenNames | None) -> ir.Expr:
         if vocabulary is None:  # some text: only a vocabulary could cut it into tokens
             names = [token.spelling for token in excluded if token.spelling]
             return ir.Terminal(markers.avoiding(names), min_chars=low, max_chars=0 if high == 0 else None)
-        ids = {markers.token_id(token.name_or_id, vocabulary, token._pointer) for token in excluded}
+        ids = {token.id_in(vocabulary) for token in excluded}
         return ir.Repeat(ir.Tokens(tuple(sorted(ids)), negated=True), low, high)
 
     return ir.Deferred(build)

@@ -13,9 +13,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TypeAlias
 
-from ..explain import byte_matcher
 from ..grammar import Grammar
-from ..matcher import Matcher
+from ..runtime.matcher import Matcher
 from .styles import GEMMA, MINIMAX_M3, MINIMAX_SPACE, Style
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -153,7 +152,7 @@ def _is_decimal(element: _Element, matcher: Matcher) -> bool:
 
 
 def _write(root: _Element, style: Style, schema: Grammar, is_type: bool) -> str:
-    matcher = byte_matcher(schema)
+    matcher = schema.text_matcher()
     written = bytearray()
     # Each open choice: the readings not yet tried, what follows the element, and the length before it.
     choices: list[tuple[Iterator[list[str | _Element]], _Work, int]] = [(_readings(root, style), None, 0)]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, TypeVar
 
-from ..errors import GrammarError, SchemaWarning
+from ..errors import GrammarError
+from ..ir.markers import check_text
 from ..limits import Limits
-from ..markers import check_text
+from ..schema import warn
 
 T = TypeVar("T")
 
@@ -98,7 +98,7 @@ class Spec:
         if not self._read.issuperset(self._fields):
             for name in filter(self.has, self._fields.keys() - self._read):
                 message = f"at {self.pointer or 'the root'}: {name!r:.60} means nothing here, and is ignored"
-                warnings.warn(message, SchemaWarning, stacklevel=2)
+                warn(message, stacklevel=2)
 
 
 _NO_BOUND = 2**31 - 1  # XGrammar's largest count, which its callers write to mean none

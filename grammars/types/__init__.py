@@ -14,7 +14,7 @@ from pydantic_core import SchemaError
 
 from ..cache import Cache
 from ..errors import GrammarError
-from ..limits import DEFAULT_LIMITS, MIB
+from ..limits import DEFAULT_LIMITS
 from .reader import Reader
 from .typed_dicts import with_portable_typed_dicts
 
@@ -32,7 +32,7 @@ class TypeReading:
 
 
 # A reading refers to its type, so weak keys would never let go: the limit in bytes is what frees a class.
-_readings: Cache[Any, TypeReading] = Cache(16 * MIB)
+_readings: Cache[Any, TypeReading] = Cache()
 
 
 def read_type(tp: Any, extra_keys: bool | None = None) -> TypeReading:

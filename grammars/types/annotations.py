@@ -9,7 +9,7 @@ from typing import Any
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import to_jsonable_python
 
-from .place import Core, Schema
+from .usage import Core, Schema
 
 
 def notes(core: Core, kind: Any) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import SchemaValidator
 
-from .place import Core, Place, Schema, any_of
+from .usage import Core, Schema, Usage, any_of
 
 _CHECKS: dict[str, Callable[[Any, Any], bool]] = {
     "gt": operator.gt,
@@ -23,32 +23,32 @@ _CHECKS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-def constants(core: Core, members: Iterable[Any], place: Place) -> Schema:
-    checks = place.constraints(core, *_CHECKS)
+def constants(core: Core, members: Iterable[Any], usage: Usage) -> Schema:
+    checks = usage.constraints(core, *_CHECKS)
     bare: Any = {
         name: value for name, value in core.items() if name not in ("ref", "metadata", "serialization")
     }
-    config: Any = place.config
-    validator = SchemaValidator({"type": "dict", "keys_schema": bare} if place.is_key else bare, config)
+    config: Any = usage.config
+    validator = SchemaValidator({"type": "dict", "keys_schema": bare} if usage.is_key else bare, config)
     values = []
     for member in members:
         value = member.value if isinstance(member, enum.Enum) else member
         try:
             text = json.dumps(value, allow_nan=False)
-            if place.is_key and not isinstance(value, str):
+            if usage.is_key and not isinstance(value, str):
                 text = json.dumps(text)
-            validator.validate_json(f"{{{text}: 0}}" if place.is_key else text)
+            validator.validate_json(f"{{{text}: 0}}" if usage.is_key else text)
             if all(_CHECKS[name](member, limit) for name, limit in checks):
                 values.append(json.loads(text))
         except (TypeError, ValueError):
             continue
     if not values:
-        raise place.unloadable(
-            "Pydantic loads none of these values from JSON" + " keys" * place.is_key,
+        raise usage.unloadable(
+            "Pydantic loads none of these values from JSON" + " keys" * usage.is_key,
             "use strings, or an Enum that derives from str or int",
         )
     if values.count(True) > 1 or values.count(False) > 1:  # 1 == True
-        place.require_repeatable("booleans and numbers")
+        usage.require_repeatable("booleans and numbers")
     if values == [None]:
         return {"type": "null"}
     whole = [value for value in values if type(value) is int]

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from .ordering import BOUNDS, numeral_bounds
-from .place import Core, Place, Schema, any_of, spelled
+from .usage import Core, Schema, Usage, any_of, spelled
 
 _KEYWORDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 _FLOAT_DIGITS = 15  # a numeral with no more digits than this comes back from a float unchanged
@@ -18,35 +18,35 @@ _NOT_MINUS_ZERO = r"(?!-0(?:\.0*)?$)"
 Bounds = list[tuple[str, Decimal]]
 
 
-def integer(core: Core, place: Place) -> Schema:
-    bounds, steps = _bounds_and_steps(place.constraints(core, *BOUNDS, "multiple_of"), place, int)
-    if place.is_key:
-        return _key(bounds, steps, place, "integer", r"(?:0|-?[1-9]\d{0,19})")
+def integer(core: Core, usage: Usage) -> Schema:
+    bounds, steps = _bounds_and_steps(usage.constraints(core, *BOUNDS, "multiple_of"), usage, int)
+    if usage.is_key:
+        return _key(bounds, steps, usage, "integer", r"(?:0|-?[1-9]\d{0,19})")
     return _number("integer", bounds, steps)
 
 
-def floating(core: Core, place: Place) -> Schema:
-    place.require_repeatable("floats")
-    bounds, steps = _bounds_and_steps(place.constraints(core, *BOUNDS, "multiple_of"), place, float)
-    if place.is_key:
-        return _key(bounds, steps, place, "number", _NOT_MINUS_ZERO + "-?" + _digits(9, 6))
+def floating(core: Core, usage: Usage) -> Schema:
+    usage.require_repeatable("floats")
+    bounds, steps = _bounds_and_steps(usage.constraints(core, *BOUNDS, "multiple_of"), usage, float)
+    if usage.is_key:
+        return _key(bounds, steps, usage, "number", _NOT_MINUS_ZERO + "-?" + _digits(9, 6))
     for step in steps:
         denominator = Fraction(step).denominator
         if denominator & (denominator - 1) == 0:
             reach = Decimal(2**52 // denominator)  # every multiple up to here is a float
-        elif any(name == "multiple_of" for name, _ in place.checks):
-            raise place.refusal(f"multiple_of={step} after a validator is tested with an inexact `%`")
+        elif any(name == "multiple_of" for name, _ in usage.checks):
+            raise usage.refusal(f"multiple_of={step} after a validator is tested with an inexact `%`")
         else:
             reach = Decimal(10**6)  # beyond this, rounding can outgrow Pydantic's tolerance of 1e-9
         bounds += [("ge", -reach), ("le", reach)]
     return _number("number", bounds, steps)
 
 
-def decimal(core: Core, place: Place) -> Schema:
+def decimal(core: Core, usage: Usage) -> Schema:
     """A numeral in a string, which is exact; or a JSON number, which Pydantic reads through a float."""
-    place.require_repeatable("decimals")
-    constraints = place.constraints(core, *BOUNDS, "multiple_of", "max_digits", "decimal_places")
-    bounds, steps = _bounds_and_steps(constraints, place, Decimal)
+    usage.require_repeatable("decimals")
+    constraints = usage.constraints(core, *BOUNDS, "multiple_of", "max_digits", "decimal_places")
+    bounds, steps = _bounds_and_steps(constraints, usage, Decimal)
     total = min((value for name, value in constraints if name == "max_digits"), default=None)
     places = min((value for name, value in constraints if name == "decimal_places"), default=None)
     if total is not None and places is not None:
@@ -62,7 +62,7 @@ def decimal(core: Core, place: Place) -> Schema:
     shapes = list(dict.fromkeys(shape for shape in shapes if shape != (0, 0)))
 
     branches = []
-    if shapes and not place.is_key and all(Decimal(repr(float(bound))) == bound for _, bound in bounds):
+    if shapes and not usage.is_key and all(Decimal(repr(float(bound))) == bound for _, bound in bounds):
         if total is None and places is None and not steps:
             branches.append(_number("number", bounds, []))
         else:
@@ -71,47 +71,47 @@ def decimal(core: Core, place: Place) -> Schema:
         digits = "|".join(_digits(*shape) for shape in shapes)
         branches.append(spelled("decimal number", f"{_NOT_MINUS_ZERO}{numeral_bounds(bounds)}-?(?:{digits})"))
     if not branches:
-        raise place.refusal("this combination of digit limits, bounds and multiple_of cannot be enforced")
+        raise usage.refusal("this combination of digit limits, bounds and multiple_of cannot be enforced")
     return any_of(branches)
 
 
-def fraction(core: Core, place: Place) -> Schema:
-    place.require_repeatable("fractions")
-    if place.constraints(core, *BOUNDS, "multiple_of"):
-        raise place.refusal("bounds on a Fraction cannot be enforced", "use a Decimal")
+def fraction(core: Core, usage: Usage) -> Schema:
+    usage.require_repeatable("fractions")
+    if usage.constraints(core, *BOUNDS, "multiple_of"):
+        raise usage.refusal("bounds on a Fraction cannot be enforced", "use a Decimal")
     return spelled("fraction such as 3/4", r"-?(?:0|[1-9]\d{0,19})(?:/[1-9]\d{0,19})?")
 
 
-def complex_number(core: Core, place: Place) -> Schema:
-    place.require_repeatable("complex numbers")
-    place.constraints(core)
+def complex_number(core: Core, usage: Usage) -> Schema:
+    usage.require_repeatable("complex numbers")
+    usage.constraints(core)
     part = _digits(17, 17)
     return spelled("complex number such as 1+2j", f"-?{part}(?:j|[+-]{part}j)?")
 
 
 def _bounds_and_steps(
-    constraints: list[tuple[str, Any]], place: Place, kind: type
+    constraints: list[tuple[str, Any]], usage: Usage, kind: type
 ) -> tuple[Bounds, list[Decimal]]:
     bounds, steps = [], []
     for name, value in constraints:
         if not isinstance(value, int | float | Decimal | str):
-            raise place.unloadable(f"{name}={value!r} is not a number")
+            raise usage.unloadable(f"{name}={value!r} is not a number")
         exact = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
-        if (name, value) in place.checks and not isinstance(value, (int, kind)):
+        if (name, value) in usage.checks and not isinstance(value, (int, kind)):
             # Around a validator, Pydantic uses Python's operators, and does not convert the value to `kind`.
             if name == "multiple_of":
                 cause = f"multiple_of={value!r} after a validator must be of the type {kind.__name__}"
-                raise place.refusal(cause, "convert it, or put it before the validator")
+                raise usage.refusal(cause, "convert it, or put it before the validator")
             exact = Decimal(value)
             if kind is float and exact != Decimal(float(exact)):
                 name = {"ge": "gt", "le": "lt"}.get(name, name)
         if name in BOUNDS and exact.is_finite():
             bounds.append((name, exact))
         elif name in BOUNDS and (exact.is_nan() or (exact > 0) == (name in ("gt", "ge"))):
-            raise place.unloadable(f"unsatisfiable: no finite number has {name}={value}")
+            raise usage.unloadable(f"unsatisfiable: no finite number has {name}={value}")
         elif name == "multiple_of":
             if not exact.is_finite() or exact == 0:
-                raise place.unloadable(f"multiple_of={value} is not a step")
+                raise usage.unloadable(f"multiple_of={value} is not a step")
             steps.append(exact.copy_abs())
     return bounds, steps
 
@@ -137,9 +137,9 @@ def _short_number(before: int, after: int, bounds: Bounds, steps: list[Decimal])
     return _number("number", [*bounds, ("gt", -reach), ("lt", reach)], [*steps, Decimal(10) ** -after])
 
 
-def _key(bounds: Bounds, steps: list[Decimal], place: Place, spelling: str, digits: str) -> Schema:
+def _key(bounds: Bounds, steps: list[Decimal], usage: Usage, spelling: str, digits: str) -> Schema:
     if steps:
-        raise place.refusal("multiple_of cannot be enforced on a dict's keys", "use a list of pairs")
+        raise usage.refusal("multiple_of cannot be enforced on a dict's keys", "use a list of pairs")
     return spelled(spelling, numeral_bounds(bounds) + digits)
 
 

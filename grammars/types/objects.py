@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from .place import Core, Place, Schema
+from .usage import Core, Schema, Usage
 
 Path = tuple[str | int, ...]
 
@@ -57,21 +57,21 @@ class Slot:
             slot.required |= required
         slot.schemas.append(schema)
 
-    def schema(self, place: Place, *, is_root: bool = False) -> Schema:
+    def schema(self, usage: Usage, *, is_root: bool = False) -> Schema:
         parts = list(self.schemas)
         indices = [step for step in self.children if isinstance(step, int)]
         if indices and (len(indices) < len(self.children) or min(indices) < 0):
-            raise place.refusal("an AliasPath with a negative or ambiguous index", "use a plain alias")
+            raise usage.refusal("an AliasPath with a negative or ambiguous index", "use a plain alias")
         if indices:
             items = [self.children.get(index) for index in range(max(indices) + 1)]
-            prefix = [item.schema(place) if item else {"type": "null"} for item in items]
+            prefix = [item.schema(usage) if item else {"type": "null"} for item in items]
             parts.append({"type": "array", "prefixItems": prefix, "items": False, "minItems": len(prefix)})
         elif self.children or not parts:
             required = [key for key, slot in self.children.items() if slot.required]
             parts.append(
                 {
                     "type": "object",
-                    "properties": {key: slot.schema(place) for key, slot in self.children.items()},
+                    "properties": {key: slot.schema(usage) for key, slot in self.children.items()},
                     "required": required,
                     "additionalProperties": False,
                     # Pydantic takes a key under which it finds no field for an extra.

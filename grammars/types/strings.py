@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from .numbers import integer
 from .patterns import PatternError, to_ecma
-from .place import LENGTHS, Core, Place, Schema, counts, spelled
+from .usage import LENGTHS, Core, Schema, Usage, counts, spelled
 
 _TRIMMED = r"^(?:[^\s\x85](?:[\s\S]*[^\s\x85])?)?$"
 _ASCII = r"^[\x00-\x7f]*$"
@@ -28,21 +28,21 @@ _EMAIL = (
 )
 
 
-def text(core: Core, place: Place) -> Schema:
-    options = {**_text_options(place), **core}
-    schema = {"type": "string"} | counts(place.constraints(options, *LENGTHS), "minLength", "maxLength")
+def text(core: Core, usage: Usage) -> Schema:
+    options = {**_text_options(usage), **core}
+    schema = {"type": "string"} | counts(usage.constraints(options, *LENGTHS), "minLength", "maxLength")
     patterns = []
     if (pattern := core.get("pattern")) is not None:
-        engine = core.get("regex_engine") or place.config.get("regex_engine")
+        engine = core.get("regex_engine") or usage.config.get("regex_engine")
         try:
             patterns += to_ecma(pattern, rust=engine != "python-re")
         except PatternError as error:
-            raise place.refusal(f"the pattern {getattr(pattern, 'pattern', pattern)!r}: {error}") from None
+            raise usage.refusal(f"the pattern {getattr(pattern, 'pattern', pattern)!r}: {error}") from None
         schema["x-spelling"] = f"text matching {getattr(pattern, 'pattern', pattern)}"
     if core.get("ascii_only"):
         patterns.append(_ASCII)
     # Where a check sees the string after Pydantic has changed it, write only strings that it leaves alone.
-    checked_later = place.distinct or bool(place.checks)
+    checked_later = usage.distinct or bool(usage.checks)
     if options.get("strip_whitespace") and (patterns or "minLength" in schema or checked_later):
         patterns.append(_TRIMMED)
     if options.get("to_lower") and checked_later:
@@ -57,38 +57,38 @@ def text(core: Core, place: Place) -> Schema:
     return schema
 
 
-def _text_options(place: Place) -> Core:
+def _text_options(usage: Usage) -> Core:
     """What the config asks of every `str`, under the names that a `str` node has for them."""
-    return {name[4:]: value for name, value in place.config.items() if name.startswith("str_")}
+    return {name[4:]: value for name, value in usage.config.items() if name.startswith("str_")}
 
 
-def _configured(schema: Schema, place: Place) -> Schema:
+def _configured(schema: Schema, usage: Usage) -> Schema:
     """For a type that Pydantic reads as a `str` first, so within the config's lengths and the checks'."""
-    lengths = place.constraints({"type": schema["x-spelling"], **_text_options(place)}, *LENGTHS)
+    lengths = usage.constraints({"type": schema["x-spelling"], **_text_options(usage)}, *LENGTHS)
     lengths += [("max_length", schema["maxLength"])] if "maxLength" in schema else []
     return schema | counts(lengths, "minLength", "maxLength")
 
 
-def named(name: str, place: Place, *, reads_text: bool) -> Schema:
+def named(name: str, usage: Usage, *, reads_text: bool) -> Schema:
     """One of `NAMED`."""
     schema = NAMED[name]()
     if name == "emailstr":
-        return _configured(schema, place)
+        return _configured(schema, usage)
     if reads_text:
-        schema = _configured(schema, replace(place, checks=()))
-    if name == "bytesize" and not place.is_key:
-        size = integer({"type": "int", "ge": 0, "le": 2**53}, place)
-        return size if place.checks or place.distinct else {"anyOf": [size, schema]}
-    place.constraints({"type": name})
+        schema = _configured(schema, replace(usage, checks=()))
+    if name == "bytesize" and not usage.is_key:
+        size = integer({"type": "int", "ge": 0, "le": 2**53}, usage)
+        return size if usage.checks or usage.distinct else {"anyOf": [size, schema]}
+    usage.constraints({"type": name})
     if name != "ipv4address":
-        place.require_repeatable("addresses")
+        usage.require_repeatable("addresses")
     return schema
 
 
-def binary(core: Core, place: Place) -> Schema:
-    lengths = counts(place.constraints(core, *LENGTHS), "minLength", "maxLength")
+def binary(core: Core, usage: Usage) -> Schema:
+    lengths = counts(usage.constraints(core, *LENGTHS), "minLength", "maxLength")
     low, high = lengths.get("minLength", 0), lengths.get("maxLength")
-    match place.config.get("val_json_bytes"):
+    match usage.config.get("val_json_bytes"):
         case "hex":
             return spelled("hexadecimal bytes", f"(?:[0-9a-f]{{2}}){{{low},{'' if high is None else high}}}")
         case "base64":
@@ -97,23 +97,23 @@ def binary(core: Core, place: Place) -> Schema:
             return {"type": "string", **lengths, **({} if high is None else {"pattern": _ASCII})}
 
 
-def encoded(core: Core, place: Place, encoder: str, *, is_text: bool) -> Schema:
+def encoded(core: Core, usage: Usage, encoder: str, *, is_text: bool) -> Schema:
     """`Base64Str` and its kin. Text is held to ASCII, which is sure to decode."""
     if (
         encoder not in ("Base64Encoder", "Base64UrlEncoder")
-        or place.checks
+        or usage.checks
         or len(core.keys() - {"strict"}) > 1
     ):
-        raise place.refusal(f"{encoder} cannot be enforced with these constraints")
+        raise usage.refusal(f"{encoder} cannot be enforced with these constraints")
     for option in ("str_to_lower", "str_to_upper") if is_text else ("val_json_bytes",):
-        if place.config.get(option) not in (None, False, "utf8"):
-            raise place.refusal(f"{option} changes the text before {encoder} reads it", "unset the option")
+        if usage.config.get(option) not in (None, False, "utf8"):
+            raise usage.refusal(f"{option} changes the text before {encoder} reads it", "unset the option")
     schema = spelled("base64", _base64("-_" if "Url" in encoder else "+/", 0, None, ascii_only=is_text))
-    return _configured(schema, place) if is_text else schema
+    return _configured(schema, usage) if is_text else schema
 
 
-def uuid(core: Core, place: Place) -> Schema:
-    place.constraints(core)
+def uuid(core: Core, usage: Usage) -> Schema:
+    usage.constraints(core)
     digit = "[0-9a-f]"
     version, variant = (core["version"], "[89ab]") if core.get("version") else (digit, digit)
     return spelled(
@@ -121,10 +121,10 @@ def uuid(core: Core, place: Place) -> Schema:
     )
 
 
-def url(core: Core, place: Place) -> Schema:
-    place.require_repeatable("URLs")
+def url(core: Core, usage: Usage) -> Schema:
+    usage.require_repeatable("URLs")
     schemes = core.get("allowed_schemes")
-    user = "" if place.is_strict(core) else r"(?:[A-Za-z0-9._~-]+(?::[A-Za-z0-9._~-]+)?@)?"
+    user = "" if usage.is_strict(core) else r"(?:[A-Za-z0-9._~-]+(?::[A-Za-z0-9._~-]+)?@)?"
     hosts = f"{_HOST}(?::{_PORT})?"
     if core["type"] == "multi-host-url":
         hosts = f"{hosts}(?:,{hosts})*"
@@ -140,7 +140,7 @@ def url(core: Core, place: Place) -> Schema:
         if not schemes:
             options.append(f"(?:mailto|tel|urn):(?!/){_URL_CHAR}+")
     schema = spelled("URL", f"(?:{'|'.join(options) or '[]'})")
-    if lengths := place.constraints(core, "max_length"):
+    if lengths := usage.constraints(core, "max_length"):
         added = sum(len(str(core.get(name) or "")) + 1 for name in ("default_port", "default_path"))
         schema["maxLength"] = max(0, min(value for _, value in lengths) - added)
     return schema

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from .ordering import BOUNDS, MIRRORED, numeral_bounds, stamp_bound
-from .place import Core, Place, Schema, spelled
+from .usage import Core, Schema, Usage, spelled
 
 _YEAR = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
 _BY_FOUR = r"(?:0[48]|[2468][048]|[13579][26])"
@@ -27,8 +27,8 @@ _UNITS = (("P", "D", 86_400), ("PT", "H", 3_600), ("PT", "M", 60), ("PT", "S", 1
 _FUTURE_MARGIN = dt.timedelta(hours=1)  # the value must still be in the future once it has been written
 
 
-def date(core: Core, place: Place) -> Schema:
-    bounds = _bounds(core, place, dt.date)
+def date(core: Core, usage: Usage) -> Schema:
+    bounds = _bounds(core, usage, dt.date)
     if core.get("now_op"):
         now = _now(core)
         bounds.append(
@@ -37,22 +37,22 @@ def date(core: Core, place: Place) -> Schema:
     return spelled("YYYY-MM-DD", "".join(stamp_bound(name, day.isoformat()) for name, day in bounds) + _DATE)
 
 
-def time(core: Core, place: Place) -> Schema:
-    place.require_repeatable("times")
-    bounds = _bounds(core, place, dt.time)
+def time(core: Core, usage: Usage) -> Schema:
+    usage.require_repeatable("times")
+    bounds = _bounds(core, usage, dt.time)
     if any(bound.tzinfo for _, bound in bounds) or (
         bounds and core.get("tz_constraint") not in (None, "naive")
     ):
-        raise place.refusal("bounds on a time with a time zone cannot be enforced")
+        raise usage.refusal("bounds on a time with a time zone cannot be enforced")
     guards = "".join(stamp_bound(name, bound.isoformat()) for name, bound in bounds)
     zone, spelling = ("", "") if bounds else _zone(core.get("tz_constraint"))
     return spelled("HH:MM:SS" + spelling, guards + _TIME + zone)
 
 
-def datetime(core: Core, place: Place) -> Schema:
+def datetime(core: Core, usage: Usage) -> Schema:
     """With bounds, all values are written in one time zone, where their order is that of their texts."""
-    place.require_repeatable("datetimes")
-    bounds = _bounds(core, place, dt.datetime)
+    usage.require_repeatable("datetimes")
+    bounds = _bounds(core, usage, dt.datetime)
     required = core.get("tz_constraint")
     if required is None and bounds:
         required = "aware" if any(bound.tzinfo for _, bound in bounds) else "naive"
@@ -70,18 +70,18 @@ def datetime(core: Core, place: Place) -> Schema:
             try:
                 bound = bound.astimezone(dt.timezone(dt.timedelta(seconds=required)))
             except OverflowError:
-                raise place.refusal(f"{name}={bound} is outside the years 1 to 9999", "remove it") from None
+                raise usage.refusal(f"{name}={bound} is outside the years 1 to 9999", "remove it") from None
         guards += stamp_bound(name, bound.replace(tzinfo=None).isoformat())
     zone, spelling = _zone(required)
     return spelled("YYYY-MM-DDTHH:MM:SS" + spelling, f"{guards}{_DATE}T{_TIME}{zone}")
 
 
-def timedelta(core: Core, place: Place) -> Schema:
+def timedelta(core: Core, usage: Usage) -> Schema:
     """Any ISO duration; with bounds other than zero, a whole number of one unit."""
-    place.require_repeatable("durations")
+    usage.require_repeatable("durations")
     if core.get("multiple_of") is not None:
-        raise place.refusal("multiple_of cannot be enforced on a timedelta")
-    bounds = _bounds(core, place, dt.timedelta)
+        raise usage.refusal("multiple_of cannot be enforced on a timedelta")
+    bounds = _bounds(core, usage, dt.timedelta)
     if not any(bound for _, bound in bounds):
         names = {name for name, _ in bounds}
         options = [
@@ -103,13 +103,13 @@ def timedelta(core: Core, place: Place) -> Schema:
     return spelled("ISO 8601 duration in one unit, such as PT90M", f"(?:{'|'.join(options)})")
 
 
-def _bounds(core: Core, place: Place, kind: type) -> list[tuple[str, Any]]:
+def _bounds(core: Core, usage: Usage, kind: type) -> list[tuple[str, Any]]:
     bounds = []
-    for name, bound in place.constraints(core, *BOUNDS):
+    for name, bound in usage.constraints(core, *BOUNDS):
         try:
             bounds.append((name, bound if type(bound) is kind else TypeAdapter(kind).validate_python(bound)))
         except ValueError:
-            raise place.unloadable(f"{name}={bound!r} is not a {kind.__name__}") from None
+            raise usage.unloadable(f"{name}={bound!r} is not a {kind.__name__}") from None
     return bounds
 
 

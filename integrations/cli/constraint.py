@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ...grammars import Grammar
+from ...grammars import Grammar, json_schema
 from ...grammars.cfg import gbnf, lark, overlapping_terminals
-from ...grammars.json_grammar import json_schema
 from ...grammars.regex import choice
 from ...grammars.regex import regex as from_regex
 from .constraint_files import GRAMMAR_SUFFIXES, parse_json_schema, read_grammar, read_schema

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import re
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import yaml
 
+from ...grammars import DEFAULT_LIMITS, GrammarError, exact_number, read_json
 from ...grammars.cfg import looks_like_gbnf
-from ...grammars.limits import DEFAULT_LIMITS
 from .text_files import FileError, read_text
 
 GRAMMAR_SUFFIXES = (".lark", ".gbnf", ".ebnf", ".bnf")
@@ -31,43 +30,21 @@ def read_grammar(path: str, encoding: str | None = None) -> tuple[Literal["lark"
 
 
 def parse_json_schema(text: str, path: str) -> Any:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        members: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in members and members[key] != value:
-                raise FileError(path, f"the key {key!r} comes twice in one object, with different values")
-            members[key] = value
-        return members
-
     try:
-        return _checked(json.loads(text, object_pairs_hook=unique), path)
-    except json.JSONDecodeError as error:
-        raise FileError(path, describe_json_error(error), error.lineno) from None
-    except RecursionError:
-        raise DEFAULT_LIMITS.exceeded("max_depth", f"the nesting of {path}") from None
-
-
-def describe_json_error(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
-    if not before and not after:
-        return "there is no JSON here"
-    if after.startswith(("//", "/*", "#")):
-        cause = "JSON has no comments"
-    elif re.match(r",\s*[\]}]", before[-1:] + after) or re.match(r",\s*[\]}]", after):
-        cause = "a comma comes before a closing bracket"
-    elif after.startswith(tuple("'‘’“”")):
-        cause = 'strings need straight double quotes (")'
-    elif after.startswith(("True", "False", "None")):
-        cause = "write true, false and null, not Python's spellings"
-    else:
-        cause = error.msg.removesuffix(" at").removesuffix(" starting").lower() + f" at {after[:20]!r}"
-    return f"not JSON at column {error.colno}: {cause}"
+        return _checked(read_json(text, "the schema", unique_keys=True), path)
+    except GrammarError as error:
+        cause = f"{error.cause} (column {error.column})" if error.column else error.cause
+        raise FileError(path, cause, error.line) from None
 
 
 class _Loader(yaml.SafeLoader):
     """YAML 1.2's plain values, which are JSON's. By PyYAML's rules `NO` is false and `12:30` is 750."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_number(self, node: yaml.ScalarNode) -> Any:
+        is_plain = self.resolve(type(node), node.value, (True, False)) == node.tag  # and not `!!float .inf`
+        return exact_number(node.value) if is_plain else self.construct_yaml_float(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -93,6 +70,7 @@ for _tag, _pattern in {
     "merge": r"<<",
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
 
 
 def _parse_yaml(text: str, path: str) -> Any:
@@ -102,7 +80,7 @@ def _parse_yaml(text: str, path: str) -> Any:
         mark = error.problem_mark or error.context_mark
         hint = "; the file has no-break spaces, which YAML reads as letters" if "\xa0" in text else ""
         raise FileError(path, f"not YAML: {error.problem}{hint}", mark.line + 1 if mark else None) from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, ArithmeticError) as error:
         raise FileError(path, f"not YAML: {' '.join(str(error).split())}") from None
     except RecursionError:
         raise DEFAULT_LIMITS.exceeded("max_depth", f"the nesting of {path}") from None

@@ -81,7 +81,7 @@ def generate(
         rows = _prompt_rows(prompts, input, format, field, encoding)
     for relaxation in constraint.grammar.relaxed if constraint else ():
         warn(f"not enforced: {relaxation}")
-    form = constraint.grammar._describe() if constraint and describe else None
+    form = constraint.grammar.describe() if constraint and describe else None
     batch = [_prompt(row, "\n\n".join(filter(None, [system, form]))) for row in rows]
     for prompt in batch:
         if isinstance(prompt, Exception):
@@ -101,7 +101,7 @@ def generate(
             constraint and constraint.grammar,
             output=sys.stdout.buffer if output in (None, "-") else str(output),
             ids=[row.id for row in rows],
-            label=json.dumps([model, constraint and constraint.source]),
+            label=json.dumps([model, constraint and constraint.source], default=float),
             progress=output is not None or not sys.stdout.isatty(),
             **sampling,
         )

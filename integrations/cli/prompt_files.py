@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .constraint_files import describe_json_error
+from ...grammars import json_fault
 from .text_files import UNDECODED_CAUSE, FileError, is_undecoded, read_rough_text
 
 _SUFFIXES = {
@@ -94,7 +94,7 @@ def _find(names: tuple[str, ...], present: list[str]) -> int | None:
 def _json_rows(text: str, names: tuple[str, ...]) -> Iterator[PromptRow]:
     for line, value in _json_values(text):
         if isinstance(value, json.JSONDecodeError):
-            yield PromptRow(line, error=describe_json_error(value))
+            yield PromptRow(line, error=f"not JSON at column {value.colno}: {json_fault(value)}")
         elif isinstance(value, dict):
             keys, values = list(value), list(value.values())
             at, id_at = _find(names, keys), _find(("id",), keys)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,11 +19,9 @@ from sglang.srt.constrained.torch_ops.token_filter_torch_ops import set_token_fi
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.runtime_context import get_serving
 
-from ...grammars import GrammarError, Vocabulary
-from ...grammars.compiler import compile_program
-from ...grammars.program import Program
+from ...grammars import GrammarError, Program, Vocabulary, compile_program, read_json, write_json
 from ...overlap.apply import apply_mask
-from ..constraints import JsonStyle, Kind, RequestCompiler, read_json
+from ..constraints import JsonStyle, Kind, RequestCompiler
 from ..failures import logger, sendable_message
 from ..follower import Follower, fill_masks
 
@@ -160,7 +157,7 @@ class MaskaheadBackend(_Masks, BaseGrammarBackend):  # type: ignore[misc]
 
 def _standard_tag(text: str) -> str:
     """SGLang's additions to tags: a null schema is any JSON, and the old form has `at_least_one`."""
-    tag = read_json(text)
+    tag = read_json(text, "the structural tag")
     if not isinstance(tag, dict):
         return text
     structures = tag.get("structures")
@@ -185,4 +182,4 @@ def _standard_tag(text: str) -> str:
             if node.get("type") in ("json_schema", "qwen_xml_parameter") and node.get("json_schema") is None:
                 node["json_schema"] = {}
             formats += [node.get(part) for part in ("content", "elements", "tags")]
-    return json.dumps(tag)
+    return write_json(tag)

@@ -15,8 +15,7 @@ from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.request import get_structured_output_key
 
 from ... import __version__
-from ...grammars import GrammarError
-from ...grammars.compiler import compile_program
+from ...grammars import GrammarError, compile_program
 from ..follower import Follower, fill_masks
 from .backend import MaskaheadBackend, MaskaheadGrammar, kind_of
 from .internals import is_tested_version, logger, unsupported

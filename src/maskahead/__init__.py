@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from .grammars import SchemaWarning as SchemaWarning
     from .grammars import Vocabulary as Vocabulary
     from .grammars import compile as compile
+    from .grammars import limit_caches as limit_caches
     from .grammars.cfg import gbnf as gbnf
     from .grammars.cfg import lark as lark
-    from .grammars.json_grammar import json_schema as json_schema
+    from .grammars.schema import json_schema as json_schema
     from .grammars.regex import choice as choice
     from .grammars.regex import fsm as fsm
     from .grammars.regex import regex as regex
@@ -62,8 +63,9 @@ _HOMES = {
     "compile": "grammars",
     "fsm": "grammars.regex",
     "gbnf": "grammars.cfg",
-    "json_schema": "grammars.json_grammar",
+    "json_schema": "grammars.schema",
     "lark": "grammars.cfg",
+    "limit_caches": "grammars",
     "literal": "grammars.text",
     "read_job": "decoding.bulk",
     "regex": "grammars.regex",

@@ -9,7 +9,7 @@ import pytest
 import maskahead as ma
 from maskahead.grammars import ir
 from maskahead.grammars.cfg import Overlap, gbnf, lark, looks_like_gbnf, overlapping_terminals
-from maskahead.grammars.cfg.facts import postorder
+from maskahead.grammars.ir.walks import postorder
 from tests.support import allowed, shared_cases
 
 GBNF = [
@@ -162,7 +162,7 @@ def leaves(grammar):
     def children(node):
         return getattr(node, "parts", getattr(node, "arms", [node.body] if hasattr(node, "body") else []))
 
-    return [node for node in postorder([grammar._root], children) if isinstance(node, ir.Terminal | ir.Words)]
+    return [node for node in postorder([grammar.root], children) if isinstance(node, ir.Terminal | ir.Words)]
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,8 @@ def test_an_answer_is_read_after_tokens_given_by_id(end):
         [bytes([byte]) for byte in range(256)], stop_tokens=[258], special_tokens=names
     )
     tokens = [256, *b"1 or 2", 257, *b"12"]
-    assert ma.compile(grammar, vocabulary).matcher().accept_all(tokens)
-    assert grammar.parse(vocabulary.decode(tokens).decode()) == (f"<think>1 or 2{end}", 12)
+    compiled = ma.compile(grammar, vocabulary)
+    assert compiled.matcher().accept_all(tokens)
+    assert compiled.grammar.parse(vocabulary.decode(tokens).decode()) == (f"<think>1 or 2{end}", 12)
     assert grammar.matches("<[256]>a<[257]>1")
     assert not grammar.matches("<think>a1")

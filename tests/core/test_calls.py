@@ -145,7 +145,7 @@ def test_one_matcher_from_many_threads_stays_consistent():
 
 def test_objects_may_be_freed_in_any_order():
     vocabulary, pool = small_vocabulary(), ma.MaskPool(2)
-    cursor = ma.compile(SCHEMA, vocabulary).matcher()._cursor
+    cursor = ma.compile(SCHEMA, vocabulary).matcher().cursor
     mask = vocabulary.new_mask(64)
     pool.submit([ma.compile(SCHEMA, vocabulary).matcher() for _ in range(64)], vocabulary.new_mask(64))
     job = pool.submit([ma.compile(SCHEMA, vocabulary).matcher() for _ in range(64)], mask)
@@ -161,12 +161,12 @@ def test_a_damaged_program_is_refused_or_runs():
         "not": {"items": {"required": ["b"]}},
         "prefixItems": [{"dependentRequired": {"a": ["b"]}}],
     }
-    program = np.frombuffer(ma.json_schema(schema)._text_program, np.uint8)
+    program = np.frombuffer(ma.json_schema(schema).program(), np.uint8)
     for _ in range(1500):
         damaged = program.copy()
         damaged[4 * rng.randrange(len(program) // 4)] = rng.choice([0, 1, 2, 3, 6, 255])
         try:
-            cursor = _core.CompiledGrammar(VOCABULARY._engine, damaged.tobytes()).matcher(())
+            cursor = _core.CompiledGrammar(VOCABULARY.engine, damaged.tobytes()).matcher(())
         except ValueError:
             num_refused += 1
             continue

@@ -69,4 +69,4 @@ def test_a_long_sequence_moves_to_fresh_caches():
     matcher.rollback(59_999)
     assert allowed(matcher) == {0}
     ma.compile(ma.regex("b"), vocabulary)
-    assert sum(vocabulary._engine.num_bytes()) < 2 << 20
+    assert sum(vocabulary.engine.num_bytes()) < 2 << 20

@@ -133,7 +133,7 @@ STRINGS = [{"pattern": f"^{pattern}$"} for pattern in PATTERNS] + [
 def test_shortcuts_over_a_real_vocabulary_change_nothing(string, smollm_vocabulary):
     schema = {"type": "array", "items": {"type": "string", **string}, "minItems": 2}
     matcher = ma.compile(ma.json_schema(schema, whitespace="flexible"), smollm_vocabulary).matcher()
-    assert matcher.accept_all(smollm_vocabulary._encode('["'))
+    assert matcher.accept_all(smollm_vocabulary.encode('["'))
     assert_masks_match_accept(matcher, random.Random(1), 8)
 
 
@@ -142,7 +142,7 @@ def test_shortcuts_over_a_real_vocabulary_change_nothing(string, smollm_vocabula
 def test_undeclared_keys_over_a_real_vocabulary(start, extra, smollm_vocabulary):
     schema = {"properties": {"the": BIT, "a.": False, "a.)": BIT, "": False}, **extra}
     matcher = ma.compile(ma.json_schema(schema, key_order="any"), smollm_vocabulary).matcher()
-    assert matcher.accept_all(smollm_vocabulary._encode(start))
+    assert matcher.accept_all(smollm_vocabulary.encode(start))
     assert_masks_match_accept(matcher, random.Random(2), 2)
 
 
@@ -165,7 +165,7 @@ def test_masks_do_not_depend_on_what_is_cached():
 
 def test_a_hot_mask_stays_the_same(smollm_vocabulary):
     matcher = ma.compile({"type": "array", "items": {"type": "string"}}, smollm_vocabulary).matcher()
-    assert matcher.accept_all(smollm_vocabulary._encode('["a'))
+    assert matcher.accept_all(smollm_vocabulary.encode('["a'))
     first, again = smollm_vocabulary.new_mask(), smollm_vocabulary.new_mask()
     matcher.fill_mask(first)
     for _ in range(200):

@@ -127,7 +127,7 @@ AMBIGUOUS = [
 def test_the_cuts_of_a_token_in_an_ambiguous_grammar_stay_few(grammar):
     vocabulary = awkward_vocabulary()
     assert_masks_match_accept(ma.compile(grammar, vocabulary).matcher(), random.Random(0), 1)
-    assert vocabulary._engine.num_bytes()[0] < 24 << 20
+    assert vocabulary.engine.num_bytes()[0] < 24 << 20
 
 
 def test_a_mask_that_is_too_ambiguous_fails_its_matcher():

@@ -81,7 +81,7 @@ def test_each_token_adds_what_the_tokenizer_decodes(name):
     tokenizer, rng = load(name), random.Random(name)
     vocabulary = ma.Vocabulary.from_tokenizer(tokenizer)
     options = {"clean_up_tokenization_spaces": False} if name in ("smollm", "gpt2", "t5") else {}
-    lead = vocabulary._encode("a")
+    lead = vocabulary.encode("a")
     for token in [*range(400), *rng.sample(range(vocabulary.size), 2000)]:
         text = vocabulary.token_bytes(token).decode(errors="replace")
         if text and "\ufffd" not in text:
@@ -91,11 +91,11 @@ def test_each_token_adds_what_the_tokenizer_decodes(name):
 def test_the_encoder_spells_the_text_and_no_more(name):
     vocabulary = ma.Vocabulary.from_tokenizer(load(name))
     text = "Hello, the  world" if name == "t5" else TEXT + "".join(list(vocabulary.special_tokens)[:8])
-    tokens = vocabulary._encode(text)
+    tokens = vocabulary.encode(text)
     assert b"".join(map(vocabulary.token_bytes, tokens)) == text.encode()
     assert all(map(vocabulary.token_bytes, tokens))
-    assert len(vocabulary._encode(" the world")) == 2
-    assert pickle.loads(pickle.dumps(vocabulary._encode))(text) == tokens
+    assert len(vocabulary.encode(" the world")) == 2
+    assert pickle.loads(pickle.dumps(vocabulary.encode))(text) == tokens
 
 
 def test_special_tokens_are_never_text(name):
@@ -113,7 +113,7 @@ def test_added_tokens_stop_tokens_and_wide_logits():
     tokenizer.add_special_tokens({"pad_token": "<pad>"})
     vocabulary = ma.Vocabulary.from_tokenizer(tokenizer, size=50_304, stop_tokens=[50_256, 198])
     assert vocabulary.special_tokens == {"<|endoftext|>": 50_256, "<pad>": 50_258}
-    assert vocabulary._encode("a<tool call>") == [64, 50_257]
+    assert vocabulary.encode("a<tool call>") == [64, 50_257]
     assert max(allowed(ma.compile(ma.text(), vocabulary).matcher())) == 50_257
     assert 198 not in allowed(ma.compile(ma.regex(r"\n+"), vocabulary).matcher())
     assert ma.Vocabulary.from_tokenizer(tokenizer, size=50_257).size == 50_257  # no logits for the added ones
@@ -131,7 +131,7 @@ def test_an_added_token_is_what_the_tokenizer_decodes(kind, content, normalized)
     tokenizer = LOADERS[kind]()
     tokenizer.add_tokens([AddedToken(content, normalized=normalized)])
     vocabulary = ma.Vocabulary.from_tokenizer(tokenizer)
-    tokens = [*vocabulary._encode("a"), vocabulary.size - 1]
+    tokens = [*vocabulary.encode("a"), vocabulary.size - 1]
     assert vocabulary.decode(tokens).decode(errors="replace") == tokenizer.decode(tokens)
     forced = ma.compile(ma.literal(f"a {content} b"), vocabulary).matcher().forced_tokens()
     assert vocabulary.decode(forced) == f"a {content} b".encode()
@@ -149,8 +149,8 @@ def test_the_encoder_survives_what_the_tokenizer_cannot_cut(text, size):
     tokenizer.decoder = decoders.Metaspace()
     tokenizer.add_special_tokens(["</s>", "<x>"])
     vocabulary = ma.Vocabulary.from_tokenizer(tokenizer, size=size)
-    assert text.encode().startswith(vocabulary.decode(vocabulary._encode(text)))
-    assert vocabulary._encode("b") == []
+    assert text.encode().startswith(vocabulary.decode(vocabulary.encode(text)))
+    assert vocabulary.encode("b") == []
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "sentencepiece", "byte_fallback"])

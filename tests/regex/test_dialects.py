@@ -14,10 +14,11 @@ import pytest
 from lark import Lark
 
 from maskahead import GrammarError, Limits
-from maskahead.grammars import ir, rx
-from maskahead.grammars.explain import accepts
+from maskahead.grammars import ir
 from maskahead.grammars.grammar import Grammar
+from maskahead.grammars.ir import rx
 from maskahead.grammars.regex import parse_pattern, parse_python, parse_terminal
+from maskahead.grammars.runtime.explain import accepts
 from tests.regex.patterns import TEXTS, random_pattern
 
 

@@ -101,4 +101,4 @@ def finished_walks(schema, vocabulary, rng, count, max_tokens=60, **options):
         matcher = compiled.matcher()
         if random_walk(matcher, rng, max_tokens) is None:
             assert matcher.accept_all(matcher.closing_tokens()) and matcher.is_complete
-        yield vocabulary.decode(matcher._cursor.last_tokens(matcher.num_tokens)).decode()
+        yield vocabulary.decode(matcher.cursor.last_tokens(matcher.num_tokens)).decode()

@@ -22,7 +22,7 @@ def is_enforced(schema, texts, vocabulary):
         assert "unsatisfiable" not in error.cause or not any(valid for valid, _ in texts), schema
         return "unsatisfiable" in error.cause
     for valid, text in texts:
-        assert replay(compiled, vocabulary._encode, text) == valid, (schema, text)
+        assert replay(compiled, vocabulary.encode, text) == valid, (schema, text)
     return True
 
 

@@ -5,8 +5,8 @@ import random
 import pytest
 from jsonschema import Draft202012Validator
 
-from maskahead.grammars import rx
-from maskahead.grammars.explain import accepts
+from maskahead.grammars.ir import rx
+from maskahead.grammars.runtime.explain import accepts
 from maskahead.grammars.schema.formats import FORMATS
 
 CHECKER = Draft202012Validator.FORMAT_CHECKER

@@ -12,8 +12,8 @@ import pytest
 
 import maskahead as ma
 from maskahead.grammars import ir
-from maskahead.grammars.explain import accepts
-from maskahead.grammars.program import encode_regex
+from maskahead.grammars.ir.program import encode_regex
+from maskahead.grammars.runtime.explain import accepts
 from maskahead.grammars.schema import numbers as n
 from tests.support import random_walk
 

@@ -47,7 +47,7 @@ def random_pair(rng, depth):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_languages_agree_with_re(seed, byte_vocabulary):
-    from maskahead.grammars.derivation import derive
+    from maskahead.grammars.runtime.derivation import Chart
 
     grammar, pattern = random_pair(random.Random(seed), 3)
     matcher = ma.compile(pickle.loads(pickle.dumps(grammar)), byte_vocabulary).matcher()
@@ -55,7 +55,7 @@ def test_languages_agree_with_re(seed, byte_vocabulary):
         matcher.reset()
         expected = re.fullmatch(pattern, text) is not None
         assert (matcher.accept_all(list(text.encode())) and matcher.is_complete) == expected, (pattern, text)
-        node = derive(grammar, text)
+        node = Chart().derive(grammar, text)
         assert (node is not None) == expected, (pattern, text)
         assert node is None or "".join(leaf.text for leaf in node.leaves()) == text
 
@@ -101,25 +101,27 @@ def test_values(make, text, value, reasoning):
     for grammar in (make(), pickle.loads(pickle.dumps(make()))):
         assert grammar.matches(text)
         assert grammar.parse(text) == value
-        assert grammar._reasoning(text) == reasoning
+        assert grammar.reasoning(text) == reasoning
         for cut in range(len(text)):
-            grammar._parse_partial(text[:cut])
+            grammar.partial_reader().feed(text[:cut])
 
 
 def test_streaming_holds_back_the_marker():
     grammar = think() + ma.json_schema(Answer)
-    assert (grammar._reasoning("so</thi"), grammar._parse_partial("so</thi")) == ("so", None)
+    assert (grammar.reasoning("so</thi"), grammar.partial_reader().feed("so</thi")) == ("so", None)
     answer = '{"word": "hi", "n'
-    assert grammar._parse_partial(f"so</think>{answer}") == ma.json_schema(Answer)._parse_partial(answer)
+    assert grammar.partial_reader().feed(f"so</think>{answer}") == ma.json_schema(
+        Answer
+    ).partial_reader().feed(answer)
 
 
 def test_the_prompt_and_relaxations_carry_over():
     loose = ma.json_schema({"type": "string", "pattern": r"(a+)\1"}, strict=False)
     assert loose.relaxed
     assert (think() + (loose | "x").repeat()).relaxed == loose.relaxed
-    described = (think() + ma.json_schema(Answer))._describe()
+    described = (think() + ma.json_schema(Answer)).describe()
     assert "</think>" in described
-    assert ma.json_schema(Answer)._describe() in described
+    assert ma.json_schema(Answer).describe() in described
 
 
 def test_a_marker_that_is_a_special_token(thinker):
@@ -200,5 +202,5 @@ def test_an_unknown_token_is_named(name, words, thinker):
 
 def test_an_ordinary_token_inside_a_grammar_is_read_back_by_its_text():
     grammar = ma.lark("start: T", T=ma.token(256)) + ma.json_schema(int)
-    ma.compile(grammar, ma.Vocabulary([*(bytes([byte]) for byte in range(256)), b"hello"]))
-    assert grammar.parse("hello1") == ("hello", 1)
+    compiled = ma.compile(grammar, ma.Vocabulary([*(bytes([byte]) for byte in range(256)), b"hello"]))
+    assert compiled.grammar.parse("hello1") == ("hello", 1)

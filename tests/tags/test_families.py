@@ -84,7 +84,7 @@ def test_every_call_is_read_back_valid(family):
         for call in reply.calls:
             jsonschema.validate(call.arguments, SCHEMAS[call.name])
         cut = rng.randrange(len(text))
-        begun = grammar._parse_partial(text[:cut]).calls
+        begun = grammar.partial_reader().feed(text[:cut]).calls
         assert begun == reply.calls[: len(begun)], text[:cut]
 
 
@@ -113,7 +113,7 @@ def test_a_response_stands_in_for_calls(family):
         assert bool(reply.calls) != (reply.response is not None)
         if not reply.calls:
             jsonschema.validate(reply.response, response)
-    assert "tool_name" in grammar._describe()
+    assert "tool_name" in grammar.describe()
 
 
 @pytest.mark.parametrize("family", ["qwen_3", "qwen_3_5", "glm_4_7"])

@@ -54,10 +54,10 @@ def test_calls_are_typed():
             "book", {"day": datetime.date(2024, 2, 29), "guests": [Guest(name="</tool_call>", age=3)]}
         ),
     ]
-    assert (reply.content, grammar._reasoning(text)) == ("Let me see.", "Two things.")
+    assert (reply.content, grammar.reasoning(text)) == ("Let me see.", "Two things.")
     assert reply.calls[0].run() == "Oslo F 1"
-    assert grammar._parse_partial(text[: text.index("ool_call")]) == ma.Reply([], "Let me see.")
-    assert grammar._parse_partial(text[:-30]).calls == reply.calls[:1]
+    assert grammar.partial_reader().feed(text[: text.index("ool_call")]) == ma.Reply([], "Let me see.")
+    assert grammar.partial_reader().feed(text[:-30]).calls == reply.calls[:1]
 
 
 @pytest.mark.parametrize(
@@ -151,8 +151,8 @@ def test_open_parameters_stay_open():
 
 def test_the_prompt_and_the_definitions():
     grammar = ma.tools([weather])
-    assert "weather: The forecast for a city.\n" in grammar._describe()
-    assert "<tool_call>" in grammar._describe()
+    assert "weather: The forecast for a city.\n" in grammar.describe()
+    assert "<tool_call>" in grammar.describe()
     assert list(grammar.definitions[0]["function"]["parameters"]["properties"]) == ["city", "unit", "days"]
 
 

@@ -7,9 +7,13 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from maskahead.grammars.describe import describe_schema
-from maskahead.grammars.partial import parse_partial
+import maskahead as ma
+from maskahead.grammars.schema import Document, Options, describe_schema, snapshot
 from maskahead.grammars.types import read_type
+
+
+def parse_partial(text, schema):
+    return ma.json_schema(schema).partial_reader().feed(text)
 
 
 class Line(BaseModel):
@@ -30,7 +34,7 @@ SCHEMA = read_type(Order).schema
 
 
 def test_description():
-    assert describe_schema(SCHEMA).splitlines() == [
+    assert ma.json_schema(Order).describe().splitlines() == [
         "Answer in JSON of this form:",
         "// One order.",
         "{",
@@ -50,7 +54,7 @@ def test_descriptions_of_endless_schemas_are_short():
         f"d{n}": {"prefixItems": [{"$ref": f"#/$defs/d{n + 1}"}] * 2, "type": "array"} for n in range(60)
     }
     for schema in (True, {"$ref": "#"}, {"items": {"$ref": "#"}}, {"$defs": doubling, "$ref": "#/$defs/d0"}):
-        assert len(describe_schema(schema)) < 5_000
+        assert len(describe_schema(Document(snapshot(schema, ma.Limits()), None, Options()))) < 5_000
 
 
 @pytest.mark.parametrize(

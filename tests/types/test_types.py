@@ -68,7 +68,7 @@ def assert_walks_load(grammar, vocabulary, rng):
         matcher = compiled.matcher()
         tokens = random_walk(matcher, rng, rng.choice([10, 40, 150]))
         if tokens is None:
-            tokens = matcher._cursor.last_tokens(matcher.num_tokens) + matcher.closing_tokens()
+            tokens = matcher.cursor.last_tokens(matcher.num_tokens) + matcher.closing_tokens()
         grammar.parse(bytes(token for token in tokens if token < 256).decode())
 
 

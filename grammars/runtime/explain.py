@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
-from . import rx
-from .compiler import compile_program
-from .errors import GrammarError
-from .grammar import Grammar
-from .limits import MIB, Limits
+from ..cache import text_matching_bytes
+from ..errors import GrammarError
+from ..ir import rx
+from ..ir.program import Program, bound, encode_regex
+from ..limits import Limits
+from ..vocab import Vocabulary
 from .matcher import Matcher
-from .program import bound, encode_regex, flatten
-from .vocabulary import Vocabulary
 
 _MAX_SHOWN = 8
 
@@ -33,10 +32,15 @@ class Mismatch:
         return f"at line {self.line}, column {self.column}: expected {self.expected}\n{self.excerpt}"
 
 
-@cache
 def byte_vocabulary() -> Vocabulary:
     """One token for each byte, so that a matcher reads plain text."""
-    limits = Limits(max_cache_bytes=32 * MIB, max_grammar_cache_bytes=8 * MIB)
+    return _byte_vocabulary(text_matching_bytes())
+
+
+@lru_cache(maxsize=1)
+def _byte_vocabulary(num_bytes: int) -> Vocabulary:
+    # The second limit counts twice: for programs, and for what the engine builds from them.
+    limits = Limits(max_cache_bytes=num_bytes * 2 // 3, max_grammar_cache_bytes=num_bytes // 6)
     return Vocabulary([bytes([byte]) for byte in range(256)], limits=limits)
 
 
@@ -52,46 +56,40 @@ def is_empty(regex: rx.Regex | bytes, min_chars: int = 0, max_chars: int | None 
 
 def search(code: bytes, min_chars: int, max_chars: int | None) -> tuple[bool, int]:
     """Whether an encoded regex has a text of that length, and how many states it takes to tell."""
-    return byte_vocabulary()._engine.accepts(code, bound(min_chars), bound(max_chars), None)
+    return byte_vocabulary().engine.accepts(code, bound(min_chars), bound(max_chars), None)
 
 
 def accepts(regex: rx.Regex | bytes, text: str) -> bool:
     code = regex if isinstance(regex, bytes) else encode_regex(regex)
-    return byte_vocabulary()._engine.accepts(code, 0, bound(None), _utf8(text))[0]
+    return byte_vocabulary().engine.accepts(code, 0, bound(None), _utf8(text))[0]
 
 
-def byte_matcher(grammar: Grammar) -> Matcher:
-    if grammar._text_program is None:
-        grammar._text_program = flatten(grammar._root, None)
-    return compile_program(grammar._text_program, byte_vocabulary()).matcher()
+def byte_matcher(program: Program) -> Matcher:
+    vocabulary = byte_vocabulary()
+    return Matcher(vocabulary.load(program).matcher(()), vocabulary)
 
 
-def _read(grammar: Grammar, text: str) -> tuple[Matcher, bool]:
+def matches(matcher: Matcher, text: str) -> bool:
+    """This and the two below take a new `byte_matcher`, and use it up."""
     if not isinstance(text, str):
         raise TypeError(f"expected a str to match, not {type(text).__name__}")
-    matcher = byte_matcher(grammar)
-    return matcher, all(map(matcher.accept, _utf8(text))) and matcher.is_complete
+    return all(map(matcher.accept, _utf8(text))) and matcher.is_complete
 
 
-def matches(grammar: Grammar, text: str) -> bool:
-    return _read(grammar, text)[1]
-
-
-def sample(grammar: Grammar) -> str:
-    pieces = byte_matcher(grammar)._cursor.completion()
+def sample(matcher: Matcher) -> str:
+    pieces = matcher.cursor.completion()
     return b"".join(piece if isinstance(piece, bytes) else bytes([piece]) for piece in pieces).decode()
 
 
-def mismatch(grammar: Grammar, text: str) -> Mismatch | None:
-    matcher, fits = _read(grammar, text)
-    if fits:
+def mismatch(matcher: Matcher, text: str) -> Mismatch | None:
+    if matches(matcher, text):
         return None
     data = _utf8(text)
     while matcher.num_tokens < len(data) and data[matcher.num_tokens] & 0xC0 == 0x80:
         matcher.rollback()
     offset = len(data[: matcher.num_tokens].decode())
-    place = GrammarError.at(text, offset, "")
-    return Mismatch(offset, place.line or 1, place.column or 1, _expected(matcher), place.excerpt or "")
+    error = GrammarError.at(text, offset, "")
+    return Mismatch(offset, error.line or 1, error.column or 1, _expected(matcher), error.excerpt or "")
 
 
 def _expected(matcher: Matcher) -> str:
@@ -114,7 +112,7 @@ def _expected(matcher: Matcher) -> str:
 
 def _forced_text(matcher: Matcher, byte: int) -> str:
     matcher.accept(byte)
-    text = bytes([byte]) + matcher._cursor.forced_bytes()[:40]
+    text = bytes([byte]) + matcher.cursor.forced_bytes()[:40]
     matcher.rollback()
     return text.decode(errors="replace")
 

@@ -18,7 +18,7 @@ _ANNOTATIONS = frozenset({"title", "description", "$comment", "default", "exampl
 _MAX_DEPTH = 32
 
 
-class Twins:
+class ContentNumbering:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._by_id: dict[int, int] = {}

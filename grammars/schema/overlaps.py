@@ -10,7 +10,7 @@ from .sets import Sets, Unfinished
 from .shapes import FALSE, NULL, TRUE, Values
 
 
-def rivals(sets: Sets, branches: list[Values]) -> Iterator[tuple[int, int]]:
+def overlapping_pairs(sets: Sets, branches: list[Values]) -> Iterator[tuple[int, int]]:
     """The pairs of branches that may share a value."""
     groups: list[list[int]] = [list(range(len(branches)))]
     if len(branches) > 3 and (tags := _tags(sets, branches)):

@@ -2,95 +2,61 @@
 
 from __future__ import annotations
 
-import json
 from functools import partial
 from typing import Any
 
 from ..errors import GrammarError
 from ..grammar import Grammar
+from ..json_input import check_size, read_json, write_json
 from ..limits import DEFAULT_LIMITS, Limits
-from .contents import Contents
+from ..pickling import public
+from .contents import Contents, fill_slots
 from .formats import Lowering
 from .spec import Spec
 
 
 class TagGrammar(Grammar):
-    _fields: Any
+    def __init__(self, fields: Any, pointer: str, contents: Contents, recipe: partial[Grammar]) -> None:
+        lowering = Lowering(contents)
+        self._parts = lowering.lower(Spec(fields, pointer, contents.limits))
+        super().__init__(self._parts.root, recipe, locator=lowering.locate)
+        self.relaxed = tuple(dict.fromkeys(lowering.relaxed))
+        self._fields, self._contents = fields, contents
 
-    def _xgrammar_format(self) -> Any:
-        return self._fields
+    def xgrammar_format(self) -> Any:
+        return fill_slots(self._fields, self._contents)
 
 
+@public
 def structural_tag(tag: Any, *, strict: bool = True, limits: Limits = DEFAULT_LIMITS) -> Grammar:
     """An XGrammar structural tag: JSON text, a dict, or an `xgrammar.StructuralTag`.
 
     A bare format will do, and so will the older `{"structures": [...], "triggers": [...]}`.
     `strict=False` relaxes what its schemas cannot enforce, as in `json_schema`.
     """
-    source = _as_json(tag, limits)
+    source = tag if isinstance(tag, str | bytes) else _as_json(tag, limits)
     document = _load(source, limits)
     fields, pointer = _unwrap(Spec(document, "", limits), document, limits)
-    lowering = Lowering(Contents(strict, limits), limits)
-    root = lowering.lower(Spec(fields, pointer, limits))._root
-    grammar = TagGrammar(root, partial(structural_tag, source, strict=strict, limits=limits))
-    grammar._fields = fields
-    grammar.relaxed = tuple(lowering.relaxed)
-    return grammar
+    recipe = partial(structural_tag, source, strict=strict, limits=limits)
+    return TagGrammar(fields, pointer, Contents(strict, limits), recipe)
 
 
 def _as_json(tag: Any, limits: Limits) -> str:
-    if isinstance(tag, bytes):
-        try:
-            return tag.decode(json.detect_encoding(tag))
-        except UnicodeDecodeError as error:
-            raise GrammarError(f"the structural tag is not text: {error}", fix="save it as UTF-8") from None
-    if isinstance(tag, str):
-        return tag.removeprefix("\ufeff")
     if hasattr(tag, "model_dump") and not isinstance(tag, type):
         tag = tag.model_dump(by_alias=True)
     if not isinstance(tag, dict):
         raise TypeError(f"a structural tag is JSON text, a dict or a StructuralTag, not {tag!r:.80}")
-    check_size(tag, limits, "the structural tag")
+    check_size(tag, "the structural tag", limits)
     try:
-        return json.dumps(tag, allow_nan=False)
+        return write_json(tag, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise GrammarError(f"the structural tag is not JSON: {error}", fix="use JSON values only") from None
 
 
-def _load(source: str, limits: Limits) -> Any:
-    if len(source) > limits.max_source_bytes:
-        raise limits.exceeded("max_source_bytes", "the structural tag")
-    try:
-        document = json.loads(source)
-    except json.JSONDecodeError as error:
-        raise GrammarError.at(source, error.pos, f"not JSON: {error.msg}") from None
-    except ValueError as error:  # a number with thousands of digits
-        raise GrammarError(f"not JSON that can be read: {error}") from None
-    except RecursionError:
-        raise limits.exceeded("max_depth", "the nesting of the structural tag") from None
-    check_size(document, limits, "the structural tag")
+def _load(source: str | bytes, limits: Limits) -> Any:
+    document = read_json(source, "the structural tag", limits)
+    check_size(document, "the structural tag", limits)
     return document
-
-
-def check_size(document: Any, limits: Limits, what: str) -> None:
-    """Level by level, so that a dict which holds itself, or one twice over and over, is refused quickly."""
-    level, size = [document], 0
-    for _ in range(limits.max_depth + 1):
-        below: list[Any] = []
-        for value in level:
-            if isinstance(value, dict):
-                below += value.values()
-                size += 6 * len(value)
-            elif isinstance(value, list | tuple):
-                below += value
-                size += 2 * len(value)
-            elif isinstance(value, str):
-                size += len(value)
-            if size > limits.max_source_bytes:
-                raise limits.exceeded("max_source_bytes", what)
-        if not (level := below):
-            return
-    raise limits.exceeded("max_depth", f"the nesting of {what}")
 
 
 def _unwrap(spec: Spec, document: dict[str, Any], limits: Limits) -> tuple[Any, str]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from .vocabulary import Vocabulary
+    from ..vocab import Vocabulary
 
 
 class FillMask(Protocol):
@@ -52,10 +52,10 @@ class Matcher:
     accept: Accept
     """Advance by a token. False, and no change, if the token is not allowed."""
 
-    __slots__ = ("__weakref__", "_cursor", "accept", "fill_mask", "vocabulary")
+    __slots__ = ("__weakref__", "accept", "cursor", "fill_mask", "vocabulary")
 
     def __init__(self, cursor: Cursor, vocabulary: Vocabulary) -> None:
-        self._cursor = cursor
+        self.cursor = cursor
         self.vocabulary = vocabulary
         self.fill_mask = cursor.fill_mask
         self.accept = cursor.accept
@@ -63,29 +63,29 @@ class Matcher:
     @property
     def is_complete(self) -> bool:
         """Whether a stop token is allowed here."""
-        return self._cursor.is_complete()
+        return self.cursor.is_complete()
 
     @property
     def is_stopped(self) -> bool:
         """Whether a stop token has been accepted."""
-        return self._cursor.is_stopped()
+        return self.cursor.is_stopped()
 
     @property
     def num_tokens(self) -> int:
         """Tokens accepted so far, stop tokens included."""
-        return self._cursor.num_tokens()
+        return self.cursor.num_tokens()
 
     def accept_all(self, tokens: Sequence[int]) -> bool:
         """Advance by all of `tokens`, or by none of them."""
         accepted = self._advance(tokens)
         if accepted < len(tokens):
-            self._cursor.rollback(accepted)
+            self.cursor.rollback(accepted)
         return accepted == len(tokens)
 
     def validate(self, tokens: Sequence[int]) -> int:
         """How many of `tokens` could be accepted in turn. Does not advance."""
         accepted = self._advance(tokens)
-        self._cursor.rollback(accepted)
+        self.cursor.rollback(accepted)
         return accepted
 
     def fill_draft_masks(self, mask: Any, draft: Sequence[int], row: int = 0) -> int:
@@ -101,19 +101,19 @@ class Matcher:
                     accepted += 1
                 self.fill_mask(mask, row + index + 1)
         finally:
-            self._cursor.rollback(accepted)
+            self.cursor.rollback(accepted)
         return accepted
 
     def rollback(self, n: int = 1) -> None:
         """Undo the last `n` accepted tokens."""
-        self._cursor.rollback(n)
+        self.cursor.rollback(n)
 
     def reset(self) -> None:
-        self._cursor.rollback(self._cursor.num_tokens())
+        self.cursor.rollback(self.cursor.num_tokens())
 
     def fork(self) -> Matcher:
         """An independent matcher at the same place, with the same history."""
-        return Matcher(self._cursor.fork(), self.vocabulary)
+        return Matcher(self.cursor.fork(), self.vocabulary)
 
     def forced_tokens(self) -> list[int]:
         """The tokens of the text that must come next, as the tokenizer would cut it. Does not advance.
@@ -138,6 +138,6 @@ class Matcher:
                     break
                 accepted += 1
         except BaseException:
-            self._cursor.rollback(accepted)
+            self.cursor.rollback(accepted)
             raise
         return accepted

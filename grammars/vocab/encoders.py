@@ -63,9 +63,16 @@ class TokenizersCut:
     def __call__(self, text: str) -> Sequence[int]:
         try:
             ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
-        except Exception:  # a plain one, for an unknown character in a model with no token for those
+        except Exception as error:  # an unknown character, in a model with no token for those
+            if not is_from_tokenizers(error):
+                raise
             return []
         return ids
+
+
+def is_from_tokenizers(error: Exception) -> bool:
+    """That library has no class of errors: it raises `Exception` itself, which no fault of ours does."""
+    return type(error) is Exception
 
 
 def describe(component: Any) -> list[dict[str, Any]]:
@@ -97,22 +104,8 @@ def _without_prefix(steps: list[dict[str, Any]]) -> dict[str, Any] | None:
     return {"type": "Sequence", "normalizers": kept, "pretokenizers": kept} if kept else None
 
 
-_CHANGES_TEXT = frozenset(
-    [
-        "Prepend",
-        "Strip",
-        "StripAccents",
-        "Lowercase",
-        "Precompiled",
-        "Nmt",
-        "BertNormalizer",
-        "NFC",
-        "NFD",
-        "NFKC",
-        "NFKD",
-        "WhitespaceSplit",
-    ]
-)
+_CHANGES_TEXT = {"Prepend", "Strip", "StripAccents", "Lowercase", "Precompiled", "Nmt", "BertNormalizer"}
+_CHANGES_TEXT |= {"NFC", "NFD", "NFKC", "NFKD", "WhitespaceSplit"}
 
 
 class TiktokenCut:

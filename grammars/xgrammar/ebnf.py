@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from . import ir, rx
-from .errors import GrammarError
-
-if TYPE_CHECKING:
-    from .vocabulary import Vocabulary
+from .. import ir
+from ..errors import GrammarError
+from ..ir import rx
+from ..vocab import Vocabulary
 
 _Node = ir.Expr | rx.Regex | tuple[rx.Automaton, int]
 _NOTHING = "[^\\x00-\\U0010ffff]"
@@ -53,7 +50,7 @@ class EbnfWriter:
                 return self._name(body) + _counts(low, high)
             case ir.Deferred(build):
                 return self._name(build(self._vocabulary))
-            case ir.Words(words) if all(map(_is_text, words)):
+            case ir.Words(words) if all(map(ir.is_text, words)):
                 return " | ".join(_quoted(word.decode()) for word in words) or _NOTHING
             case ir.Tokens(ids, negated):
                 self.uses_special_tokens = True
@@ -68,10 +65,6 @@ class EbnfWriter:
                     "XGrammar cannot run this: it has no lookarounds, lazy terminals or JSON inside Lark",
                     fix="use backend='native'",
                 )
-
-
-def _is_text(word: bytes) -> bool:
-    return word.decode(errors="ignore").encode() == word
 
 
 def _counts(low: int, high: int | None) -> str:

@@ -14,7 +14,7 @@ Schema = dict[str, Any]
 
 LENGTHS = ("min_length", "max_length")
 AS_TEXT = ("min_length", 0)
-"""Among a place's checks, this says only that something around the value looks at it as a string."""
+"""Among a usage's checks, this says only that something around the value looks at it as a string."""
 
 
 class UnloadableError(GrammarError):
@@ -22,7 +22,7 @@ class UnloadableError(GrammarError):
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Usage:
     path: str
     """Such as `Order.items[].price`."""
     depth: int = 0
@@ -37,8 +37,8 @@ class Place:
 
     def child(
         self, step: str, *, is_key: bool = False, hashed: bool = False, distinct: bool = False
-    ) -> Place:
-        return Place(
+    ) -> Usage:
+        return Usage(
             self.path + step, self.depth + 1, self.config, (), is_key, hashed or self.hashed, distinct
         )
 

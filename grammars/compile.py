@@ -4,25 +4,38 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, Literal
 
-from . import _core
+from .errors import TooManyStatesError
 from .grammar import Grammar
-from .matcher import Cursor, Matcher
-from .program import Program, flatten
-from .vocabulary import Vocabulary
+from .ir.program import Program
+from .runtime.matcher import Cursor, Matcher
+from .schema import json_schema
+from .vocab import Vocabulary
 
 Backend = Literal["native", "xgrammar"]
+Source = Callable[[], Grammar]
 
 
 class CompiledGrammar:
     """Shared by any number of sequences and threads."""
 
-    __slots__ = ("_new_cursor", "vocabulary")
+    __slots__ = ("__dict__", "vocabulary")
 
-    def __init__(self, new_cursor: Callable[[tuple[int, ...]], Cursor], vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, new_cursor: Callable[[tuple[int, ...]], Cursor], vocabulary: Vocabulary, source: Source | None
+    ) -> None:
         self._new_cursor = new_cursor
+        self._source = source
         self.vocabulary = vocabulary
+
+    @cached_property
+    def grammar(self) -> Grammar:
+        """The grammar, bound to this vocabulary: it knows how a token that was given by id is spelled."""
+        if self._source is None:
+            raise AttributeError("this was compiled from a program alone: give compile_program its source")
+        return self._source().bind(self.vocabulary)
 
     def matcher(self, *, stop_tokens: Iterable[int] | None = None) -> Matcher:
         """A matcher at the start. `stop_tokens` replaces the vocabulary's for this matcher alone."""
@@ -39,8 +52,6 @@ def as_grammar(constraint: Any) -> Grammar:
             f"a {type(constraint).__name__} is not a constraint: use ma.regex(pattern), "
             "ma.choice([...]) or ma.json_schema(schema) to say what it means"
         )
-    from .json_grammar import json_schema
-
     return json_schema(constraint)
 
 
@@ -52,19 +63,22 @@ def compile(constraint: Any, vocabulary: Vocabulary, backend: Backend = "native"
         )
     grammar = as_grammar(constraint)
     if backend == "xgrammar":
-        from .xgrammar_backend import compile_with_xgrammar
+        from .xgrammar import compile_with_xgrammar
 
-        return compile_with_xgrammar(grammar, vocabulary)
+        return CompiledGrammar(compile_with_xgrammar(grammar, vocabulary), vocabulary, lambda: grammar)
     if backend != "native":
         raise ValueError(f"unknown backend {backend!r}: use 'native' or 'xgrammar'")
-    program = None if grammar._needs_vocabulary else grammar._text_program
-    return compile_program(program or flatten(grammar._root, vocabulary), vocabulary)
+    return compile_program(grammar.program(vocabulary), vocabulary, lambda: grammar)
 
 
-def compile_program(program: Program, vocabulary: Vocabulary) -> CompiledGrammar:
-    """Compile a flattened grammar, which may have been made in another process."""
-    native = vocabulary._compiled.get(program)
-    if native is None:
-        native = _core.CompiledGrammar(vocabulary._engine, program)
-        vocabulary._compiled.put(program, native, 2048 + 8 * len(program))
-    return CompiledGrammar(native.matcher, vocabulary)
+def compile_program(
+    program: Program, vocabulary: Vocabulary, source: Source | None = None
+) -> CompiledGrammar:
+    """Compile `grammar.program(vocabulary)`, which may have been made in another process.
+
+    `source` makes that grammar. It is called only to give a refusal its place, and for `.grammar`.
+    """
+    try:
+        return CompiledGrammar(vocabulary.load(program).matcher, vocabulary, source)
+    except TooManyStatesError as error:
+        raise source().locate_refusal(error, program, vocabulary) if source else error from None

@@ -10,14 +10,19 @@ Masks are cached per terminal and shared between grammars, so speed comes from l
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 from . import rx
 
-if TYPE_CHECKING:
-    from .vocabulary import Vocabulary
+
+class TokenNames(Protocol):
+    """What the IR asks of a vocabulary."""
+
+    def token_id(self, token: str | int, pointer: str | None = None) -> int: ...
+    def split_special(self, text: str) -> list[str]: ...
+    def decode(self, tokens: Iterable[int]) -> bytes: ...
 
 
 class Spelling(enum.IntEnum):
@@ -90,9 +95,11 @@ class Deferred:
     """A part that depends on the vocabulary, such as a token given by name.
 
     `build` gets None where there is no vocabulary (`Grammar.matches`), and should then spell names as text.
+    `as_text` stands in for that where a vocabulary tells how a token that was given by id is spelled.
     """
 
-    build: Callable[[Vocabulary | None], Expr]
+    build: Callable[[TokenNames | None], Expr]
+    as_text: Callable[[TokenNames], Expr] | None = None
 
 
 Condition: TypeAlias = tuple[tuple[int, ...], ...]
@@ -155,3 +162,7 @@ def choice(*arms: Expr) -> Expr:
 
 def optional(body: Expr) -> Expr:
     return Repeat(body, 0, 1)
+
+
+def is_text(word: bytes) -> bool:
+    return word.decode(errors="ignore").encode() == word

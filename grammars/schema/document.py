@@ -1,46 +1,71 @@
-"""A schema as the caller gave it, taken down as bytes: a cache key, and a copy that nobody can change."""
+"""A whole schema, taken down as bytes: a cache key, and a copy that nobody can change."""
 
 from __future__ import annotations
 
 import enum
-import json
 import marshal
 import pickle
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import ir
 from ..errors import GrammarError
 from ..limits import Limits
+from .clash import find_clash, is_satisfiable
+from .context import Context, Options
+from .lower import Lowering
+from .outline import Outline
 
 _PICKLED = b"P"  # no marshalled schema begins so
 
 
-def parse_schema(text: str | bytes, limits: Limits) -> Any:
-    if len(text) > limits.max_source_bytes:
-        raise limits.exceeded("max_source_bytes", "the schema's size")
-    try:
-        return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text, parse_float=_number)
-    except json.JSONDecodeError as error:
-        cause = f"the schema is not valid JSON: {error.msg}"
-        raise GrammarError.at(
-            error.doc, error.pos, cause, fix="pass JSON text, a dict or a Python type"
-        ) from None
-    except RecursionError:
-        raise limits.exceeded("max_depth", "the schema's nesting") from None
-    except (ValueError, ArithmeticError) as error:
-        raise GrammarError(f"the schema cannot be read: {error}") from None
+class Document(NamedTuple):
+    data: bytes
+    registry: bytes | None
+    options: Options
 
+    def schema(self) -> Any:
+        return restore(self.data)
 
-def _number(text: str) -> float | Decimal:
-    value = float(text)
-    return (
-        value
-        if (len(text) < 16 and "e" not in text.lower()) or Decimal(repr(value)) == Decimal(text)
-        else Decimal(text)
-    )
+    def others(self) -> Any:
+        return restore(self.registry) if self.registry else None
+
+    def outline(self) -> Outline:
+        return Outline(self.schema(), self.others(), self.options)
+
+    def lower(self, given: Any = None) -> tuple[ir.Expr, Context]:
+        """The texts of the schema's values, and what was spent and given up. `given` spares making a copy.
+
+        The first attempt merges equal subschemas, and so could report one's fault at another's pointer. If it
+        has anything to report, a second attempt without merging has the last word.
+        """
+        schema = self.schema() if given is None or self.data.startswith(_PICKLED) else given
+        context = Context(self.options, merges_duplicates=True)
+        try:
+            root = self._attempt(schema, context)
+            if not (context.relaxed and context.has_merged):
+                return root, context
+        except GrammarError:
+            if not context.has_merged or context.work > context.limits.max_work:
+                raise
+        context = Context(self.options)
+        return self._attempt(schema, context), context
+
+    def _attempt(self, schema: Any, context: Context) -> ir.Expr:
+        dynamic = any(
+            b"$dynamicRef" in text or b"$recursiveRef" in text for text in (self.data, self.registry or b"")
+        )
+        lowering = Lowering(schema, self.others(), dynamic, context)
+        try:
+            root = lowering.finished(lowering.root)
+            if not is_satisfiable(root):
+                raise find_clash(lowering)
+            return root
+        finally:
+            lowering.algebra.release()
 
 
 def snapshot(schema: Any, limits: Limits) -> bytes:
@@ -55,11 +80,6 @@ def snapshot(schema: Any, limits: Limits) -> bytes:
 
 def restore(data: bytes) -> Any:
     return pickle.loads(data[1:]) if data.startswith(_PICKLED) else marshal.loads(data)
-
-
-def is_plain(data: bytes) -> bool:
-    """Whether the schema held only built-in types, so that the caller's own object can be read."""
-    return not data.startswith(_PICKLED)
 
 
 def in_plain_types(schema: Any, limits: Limits) -> Any:

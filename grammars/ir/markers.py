@@ -9,13 +9,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, TypeVar
 
-from . import ir, rx
-from .errors import GrammarError
+from .. import ir
+from ..errors import GrammarError
+from . import rx
 
-if TYPE_CHECKING:
-    from .vocabulary import Vocabulary
+S = TypeVar("S", str, list[int])
+
+# A token given by id has a name only in a vocabulary. Without one, any text of the usual shape stands for it.
+ANY_NAME = rx.union(
+    rx.concat(
+        rx.Text("<"), rx.Repeat(rx.Chars(((0, 59), (61, 61), (63, rx.MAX_CHAR))), 1, None), rx.Text(">")
+    ),
+    rx.concat(rx.Text("["), rx.Repeat(rx.Chars(((65, 90), (95, 95), (47, 47))), 1, None), rx.Text("]")),
+)
 
 
 def check_text(text: str, what: str, pointer: str | None = None) -> str:
@@ -31,39 +39,22 @@ def check_text(text: str, what: str, pointer: str | None = None) -> str:
     return text
 
 
-def token_id(token: str | int, vocabulary: Vocabulary, pointer: str | None = None) -> int:
-    """The id of a special token's name or of an ordinary token's text."""
-    if isinstance(token, int):
-        if not 0 <= token < vocabulary.size:
-            cause = f"token id {token} is out of range: this vocabulary has ids 0 to {vocabulary.size - 1}"
-            raise GrammarError(cause, fix="use an id from this model's tokenizer", pointer=pointer)
-        return token
-    found = vocabulary.special_tokens.get(token)
-    if found is None:
-        found = vocabulary._index[0].get(token.encode())
-    if found is None:
-        from difflib import get_close_matches
-
-        near = get_close_matches(token[:100], vocabulary.special_tokens, n=1)
-        raise GrammarError(
-            f"this vocabulary has no token named {token!r:.100}",
-            fix=f"did you mean {near[0]!r}?" if near else "give it as text, or see vocabulary.special_tokens",
-            pointer=pointer,
-        )
-    return found
+def spelling_of(token: str | int, vocabulary: ir.TokenNames) -> str:
+    """How a token stands in decoded text."""
+    return vocabulary.decode([vocabulary.token_id(token)]).decode(errors="replace")
 
 
 class Arm(NamedTuple):
     """A marker and what it leads to. Free text is left as soon as its first `trigger_chars` are written."""
 
     marker: str
-    following: ir.Expr = ir.EMPTY
+    then: ir.Expr = ir.EMPTY
     trigger_chars: int | None = None  # None: all of it
 
 
 def one_of(arms: Sequence[Arm]) -> ir.Expr:
     return ir.Deferred(
-        lambda vocabulary: _factored([(_atoms(arm.marker, vocabulary), arm.following) for arm in arms])
+        lambda vocabulary: _factored([(_atoms(arm.marker, vocabulary), arm.then) for arm in arms])
     )
 
 
@@ -91,22 +82,21 @@ def free_text(
     overlapped = _overlapped(set(triggers), set(avoid)) if first_match else set()
     text = avoiding(avoid)
 
-    def build(vocabulary: Vocabulary | None) -> ir.Expr:
+    def build(vocabulary: ir.TokenNames | None) -> ir.Expr:
         # Triggers that begin alike share one terminal, so a mask costs the same for one or for hundreds.
         groups: dict[tuple[bool, str], list[tuple[str, Arm]]] = {}
         for trigger, arm in zip(triggers, arms, strict=True):
-            head = trigger if vocabulary is None else vocabulary._split_special(arm.marker)[0][: len(trigger)]
+            head = trigger if vocabulary is None else vocabulary.split_special(arm.marker)[0][: len(trigger)]
             alone = trigger in overlapped and head == trigger
             groups.setdefault((alone, head if alone else head[:1]), []).append((head, arm))
         ways = []
         for (alone, _), group in groups.items():
-            heads = [head for head, _ in group]
-            shared = heads[0][: _num_shared(min(heads), max(heads))]
+            shared = _shared_start([head for head, _ in group])
             regex = rx.concat(text, rx.Text(shared)) if shared else text
             if alone:
                 first = rx.Shortest(rx.concat(rx.ANYTHING, rx.words(avoid)))
                 regex = rx.intersection(first, rx.concat(rx.ANYTHING, rx.Text(shared)))
-            rests = [(_atoms(arm.marker[len(shared) :], vocabulary), arm.following) for _, arm in group]
+            rests = [(_atoms(arm.marker[len(shared) :], vocabulary), arm.then) for _, arm in group]
             terminal = ir.Terminal(regex, max_tokens=budget(max_tokens, vocabulary))
             ways.append(ir.sequence(terminal, _factored(rests)))
         return ir.choice(*ways)
@@ -114,7 +104,7 @@ def free_text(
     return ir.Deferred(build)
 
 
-def budget(max_tokens: int | None, vocabulary: Vocabulary | None) -> int | None:
+def budget(max_tokens: int | None, vocabulary: ir.TokenNames | None) -> int | None:
     """Without a vocabulary there are no tokens to count."""
     return None if vocabulary is None else max_tokens
 
@@ -134,12 +124,12 @@ def _overlapped(triggers: set[str], avoid: set[str]) -> set[str]:
 _TOKEN = 256  # an atom is a byte, or this plus a token's id
 
 
-def _atoms(text: str, vocabulary: Vocabulary | None) -> list[int]:
+def _atoms(text: str, vocabulary: ir.TokenNames | None) -> list[int]:
     if vocabulary is None:
         return list(text.encode())
     atoms: list[int] = []
-    for index, piece in enumerate(vocabulary._split_special(text)):
-        atoms += [_TOKEN + vocabulary.special_tokens[piece]] if index % 2 else piece.encode()
+    for index, piece in enumerate(vocabulary.split_special(text)):
+        atoms += [_TOKEN + vocabulary.token_id(piece)] if index % 2 else piece.encode()
     return atoms
 
 
@@ -156,18 +146,16 @@ def _spelled(atoms: list[int]) -> ir.Expr:
 def _factored(arms: list[tuple[list[int], ir.Expr]], levels: int = 6) -> ir.Expr:
     """A choice with common beginnings written once, so that few arms are alive at a time."""
     if len(arms) < 2 or not levels:
-        return ir.choice(*[ir.sequence(_spelled(atoms), following) for atoms, following in arms])
-    spellings = [atoms for atoms, _ in arms]
-    shared = spellings[0][: _num_shared(min(spellings), max(spellings))]
+        return ir.choice(*[ir.sequence(_spelled(atoms), then) for atoms, then in arms])
+    shared = _shared_start([atoms for atoms, _ in arms])
     branches: dict[tuple[int, ...], list[tuple[list[int], ir.Expr]]] = {}
-    for atoms, following in arms:
+    for atoms, then in arms:
         rest = atoms[len(shared) :]
-        branches.setdefault(tuple(rest[:1]), []).append((rest, following))
+        branches.setdefault(tuple(rest[:1]), []).append((rest, then))
     ways = [_factored(branch, levels - 1 if first else 0) for first, branch in branches.items()]
     return ir.sequence(_spelled(shared), ir.choice(*ways))
 
 
-def _num_shared(first: Sequence[object], last: Sequence[object]) -> int:
-    """How far two sequences begin alike. What sorts between them begins so too."""
-    pairs = enumerate(zip(first, last, strict=False))
-    return next((index for index, (one, other) in pairs if one != other), min(len(first), len(last)))
+def _shared_start(spellings: list[S]) -> S:
+    first, last = min(spellings), max(spellings)  # what sorts between them begins as both do
+    return first[: next((index for index in range(len(first)) if first[index] != last[index]), len(first))]

@@ -7,15 +7,13 @@ A program is plain bytes, so it is its own cache key and can come from another p
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
 
 from typing_extensions import assert_never
 
-from . import ir, rx
-
-if TYPE_CHECKING:
-    from .vocabulary import Vocabulary
+from .. import ir
+from . import rx
 
 Program: TypeAlias = bytes
 
@@ -89,16 +87,40 @@ class _Numbering(dict[ir.Expr, int]):
         self.order.append(node)
         return index
 
+    def nodes(self) -> Iterable[Any]:
+        return self.order
 
-def flatten(root: ir.Expr, vocabulary: Vocabulary | None) -> Program:
-    """The number of words, the words (nodes from the root on), then the byte strings in order of use."""
+
+class Trace(_Numbering):
+    """A numbering that can tell the way from a node back to the root."""
+
+    def nodes(self) -> Iterator[Any]:
+        self._parents: list[int] = [0]
+        for index, node in enumerate(self.order):
+            yield node
+            self._parents += [index] * (len(self.order) - len(self._parents))
+
+    def path(self, index: int) -> list[ir.Expr]:
+        path = [self.order[index]]
+        while index:
+            path.append(self.order[index := self._parents[index]])
+        return path
+
+
+def flatten(
+    root: ir.Expr, vocabulary: ir.TokenNames | None, *, as_text: bool = False, numbering: Trace | None = None
+) -> Program:
+    """The number of words, the words (nodes from the root on), then the byte strings in order of use.
+
+    With `as_text` the program is for plain text, and the vocabulary only says how tokens are spelled.
+    """
     out: list[int] = [0]
     strings: list[bytes] = []
-    numbering = _Numbering()
-    index: Callable[[ir.Expr], int] = numbering.__getitem__
+    numbers = _Numbering() if numbering is None else numbering
+    index: Callable[[ir.Expr], int] = numbers.__getitem__
     index(root)
     # Comparing types takes half the time of a `match` here, and this loop is part of every first mask.
-    for node in numbering.order:
+    for node in numbers.nodes():
         kind = type(node)
         if kind is ir.Sequence:
             out += (_SEQUENCE, len(node.parts), *map(index, node.parts))
@@ -129,8 +151,10 @@ def flatten(root: ir.Expr, vocabulary: Vocabulary | None) -> Program:
                 out += (operator, len(operands), *operands)
         elif kind is ir.Rule:
             out += (_CHOICE, 1, index(node.body))
+        elif kind is ir.Deferred and as_text and vocabulary and node.as_text:
+            out += (_CHOICE, 1, index(node.as_text(vocabulary)))
         elif kind is ir.Deferred:
-            out += (_CHOICE, 1, index(node.build(vocabulary)))
+            out += (_CHOICE, 1, index(node.build(None if as_text else vocabulary)))
         elif kind is ir.Tokens:
             out += (_TOKENS, node.negated, len(node.ids), *node.ids)
         else:

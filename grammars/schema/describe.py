@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import json
+from decimal import Decimal
 from typing import Any
+from urllib.parse import unquote
 
-from .outline import item_schemas, local_target, mapping, subschemas
+from ..json_input import write_json
+from .document import Document
+from .outline import item_schemas, mapping, subschemas
 
 _MAX_NODES = 200  # a prompt has no room for more; the rest is written as "..."
 _MAX_DEPTH = 12
@@ -23,18 +27,33 @@ _LIMITS = {
 }
 
 
-def describe_schema(schema: Any) -> str:
+def describe_schema(document: Document, version: int | None = None) -> str:
     """The shape in the style of TypeScript, with each field's description as a comment."""
-    writer = _Writer(schema)
-    note = _note(writer.flatten(schema))
-    return "Answer in JSON of this form:\n" + (f"// {note}\n" if note else "") + writer.value(schema, 0)
+    writer = _Version1(document) if version == 1 else _Writer(document)
+    note = _note(writer.flatten(writer.root))
+    return "Answer in JSON of this form:\n" + (f"// {note}\n" if note else "") + writer.value(writer.root, 0)
 
 
 class _Writer:
-    def __init__(self, root: Any) -> None:
-        self.root = root
+    """`_Version1` inherits this wording and must keep it: before you change a method, copy it there."""
+
+    number_types: tuple[type, ...] = (int, float, Decimal)
+
+    def __init__(self, document: Document) -> None:
+        self.outline = document.outline()
+        self.root: Any = self.outline.root
         self.nodes_left = _MAX_NODES
         self.enclosing: list[Any] = []  # the references being written, so that recursion ends
+
+    def read(self, schema: Any) -> tuple[dict[str, Any], Any] | None:
+        """A subschema's keywords and the target of its reference. None for one that has no keywords."""
+        return (keywords, keywords.get("$ref")) if (keywords := self.outline.read(schema)) else None
+
+    def spell(self, value: Any) -> str:
+        try:
+            return write_json(value, ensure_ascii=False)
+        except TypeError:  # a keyword that no value reaches may hold anything
+            return "..."
 
     def flatten(self, schema: Any) -> dict[str, Any]:
         """A schema with its `$ref` and `allOf` folded in. The nearest keyword wins."""
@@ -42,14 +61,15 @@ class _Writer:
         properties: dict[str, Any] = {}
         required: list[Any] = []
         parts = [schema]
-        for index, part in enumerate(parts):
-            if isinstance(part, dict) and index < 32:
+        for index, schema in enumerate(parts):
+            if index < 32 and (found := self.read(schema)):
+                part, target = found
                 merged = part | merged
                 properties |= {
                     key: value for key, value in mapping(part, "properties").items() if key not in properties
                 }
                 required += subschemas(part, "required")
-                parts += [local_target(part.get("$ref"), self.root), *subschemas(part, "allOf")[:32]]
+                parts += [target, *subschemas(part, "allOf")[:32]]
         return merged | {"properties": properties, "required": required}
 
     def value(self, schema: Any, indent: int) -> str:
@@ -68,7 +88,9 @@ class _Writer:
     def _alternatives(self, schema: dict[str, Any], indent: int) -> list[str]:
         values = [schema["const"]] if "const" in schema else subschemas(schema, "enum")
         if values and "x-spelling" not in schema:
-            return [_json(value) for value in values[:_MAX_VALUES]] + ["..."] * (len(values) > _MAX_VALUES)
+            return [self.spell(value) for value in values[:_MAX_VALUES]] + ["..."] * (
+                len(values) > _MAX_VALUES
+            )
         if (arms := subschemas(schema, "anyOf", "oneOf")) and not schema["properties"]:
             return [self.value(arm, indent) for arm in arms[:_MAX_VALUES]]
         implied = "object" if schema["properties"] else "array" if "items" in schema else "any"
@@ -83,7 +105,9 @@ class _Writer:
             items = [self.value(item, indent) for item in leading[:_MAX_VALUES]]
             if rest is False or len(leading) == schema.get("maxItems"):
                 return f"[{', '.join(items)}]"
-            return f"[{', '.join([*items, self.value(rest, indent), '...'])}]" + _remarks(schema, "Items")
+            return f"[{', '.join([*items, self.value(rest, indent), '...'])}]" + self._remarks(
+                schema, "Items"
+            )
         if kind == "string":
             form = schema.get("format")
             spelling = schema.get("x-spelling") or _FORMATS.get(str(form), form)
@@ -91,8 +115,8 @@ class _Writer:
                 spelling = f"text matching {schema['pattern']}"
             if spelling and spelling != "string":
                 return f"string ({str(spelling)[:_MAX_NOTE]})"
-            return kind + _remarks(schema, "Length")
-        return kind + (_remarks(schema, "imum") if kind in ("integer", "number") else "")
+            return kind + self._remarks(schema, "Length")
+        return kind + (self._remarks(schema, "imum") if kind in ("integer", "number") else "")
 
     def _object(self, schema: dict[str, Any], indent: int) -> str:
         fields = [(key, value) for key, value in schema["properties"].items() if value is not False]
@@ -109,7 +133,7 @@ class _Writer:
                 lines.append(f"{margin}  ...")
                 break
             optional = "" if key in schema["required"] else "?"
-            line = f"{margin}  {_json(key)}{optional}: {self.value(value, indent + 1)}" + "," * (
+            line = f"{margin}  {self.spell(key)}{optional}: {self.value(value, indent + 1)}" + "," * (
                 index + 1 < len(fields)
             )
             if note := _note(self.flatten(value)):
@@ -118,23 +142,46 @@ class _Writer:
             lines.append(line)
         return "\n".join(["{", *lines, margin + "}"])
 
+    def _remarks(self, schema: dict[str, Any], ending: str) -> str:
+        """The limits whose keywords have this ending."""
+        remarks = [
+            form.format(limit)
+            for name, form in _LIMITS.items()
+            if name.endswith(ending) and isinstance(limit := schema.get(name), self.number_types)
+            if not isinstance(limit, bool)
+            and -(10**6) < schema[name] < 10**6  # a far bound tells the model nothing
+        ]
+        return f" ({', '.join(remarks)})" if remarks else ""
 
-def _remarks(schema: dict[str, Any], ending: str) -> str:
-    """The limits whose keywords have this ending."""
-    remarks = [
-        form.format(limit)
-        for name, form in _LIMITS.items()
-        if name.endswith(ending) and isinstance(limit := schema.get(name), int | float)
-        if not isinstance(limit, bool) and abs(limit) < 1e6  # a far bound tells the model nothing
-    ]
-    return f" ({', '.join(remarks)})" if remarks else ""
+
+class _Version1(_Writer):
+    """Follows only `#/...` references, always from the top, and takes a `Decimal` for a string."""
+
+    number_types = (int, float)
+
+    def __init__(self, document: Document) -> None:
+        super().__init__(document)
+        self.root = self.outline.root.raw
+
+    def read(self, schema: Any) -> tuple[dict[str, Any], Any] | None:
+        if not isinstance(schema, dict):
+            return None
+        ref, target = schema.get("$ref"), self.root
+        if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
+            return schema, None
+        for step in unquote(ref).split("/")[1:]:
+            step = step.replace("~1", "/").replace("~0", "~")
+            try:
+                target = target[int(step) if isinstance(target, list) else step]
+            except (LookupError, TypeError, ValueError):
+                return schema, None
+        return schema, target
+
+    def spell(self, value: Any) -> str:
+        return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _note(schema: dict[str, Any]) -> str:
     description = schema.get("description")
     note = " ".join(description.split()) if isinstance(description, str) else ""
     return note if len(note) <= _MAX_NOTE else note[:_MAX_NOTE] + "..."
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)

@@ -10,18 +10,18 @@ import codecs
 from itertools import accumulate, groupby
 from typing import TYPE_CHECKING
 
-from .errors import MatcherError
+from ..errors import MatcherError
 
 if TYPE_CHECKING:
+    from ..vocab import Vocabulary
     from .matcher import Matcher
-    from .vocabulary import Vocabulary
 
 _CONTEXT_TOKENS = 4  # how far, in tokens, a cut is taken to depend on its neighbours
 
 
 def forced_tokens(matcher: Matcher) -> list[int]:
-    vocabulary, cursor = matcher.vocabulary, matcher._cursor
-    if vocabulary._encode is None or not (forced := cursor.forced_bytes()):
+    vocabulary, cursor = matcher.vocabulary, matcher.cursor
+    if vocabulary.encode is None or not (forced := cursor.forced_bytes()):
         return []
     tokens = _cut_after(cursor.last_tokens(_CONTEXT_TOKENS), forced, vocabulary)
     ends = [0, *accumulate(len(vocabulary.token_bytes(token)) for token in tokens)]
@@ -36,7 +36,7 @@ def closing_tokens(matcher: Matcher) -> list[int]:
         return []
     vocabulary = matcher.vocabulary
     out: list[int] = []
-    for _, steps in groupby(matcher._cursor.completion(), type):
+    for _, steps in groupby(matcher.cursor.completion(), type):
         run = list(steps)
         text = b"".join(step for step in run if isinstance(step, bytes))
         out += [step for step in run if isinstance(step, int)]
@@ -67,14 +67,14 @@ _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 def _cut(text: bytes, vocabulary: Vocabulary) -> list[int]:
     """The encoder's tokens for `text`, for as long as they spell it exactly."""
-    if vocabulary._encode is None:
+    if vocabulary.encode is None:
         return []
     try:
         whole_chars = codecs.utf_8_decode(text, "strict", False)[0]
     except UnicodeDecodeError:
         return []
     tokens, offset = [], 0
-    for token in vocabulary._encode(whole_chars):
+    for token in vocabulary.encode(whole_chars):
         piece = vocabulary.token_bytes(token)
         if not piece or not text.startswith(piece, offset):
             break
@@ -84,7 +84,7 @@ def _cut(text: bytes, vocabulary: Vocabulary) -> list[int]:
 
 
 def _fewest_tokens(text: bytes, vocabulary: Vocabulary) -> list[int]:
-    ids, longest = vocabulary._index
+    ids, longest = vocabulary.index
     best = {len(text): (0, -1, -1)}  # offset: tokens needed from there, the first of them, and its end
     for start in reversed(range(len(text))):
         ways = [

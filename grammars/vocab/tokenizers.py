@@ -8,14 +8,11 @@ from __future__ import annotations
 
 import codecs
 import re
-import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .encoders import Cut, Encoder, SentencePieceCut, TiktokenCut, TokenizersCut, describe
-from .limits import Limits
-from .vocabulary import Vocabulary, token_ids
+from .encoders import Cut, Encoder, SentencePieceCut, TiktokenCut, TokenizersCut, describe, is_from_tokenizers
 
 # Stop tokens, for a tokenizer that does not say which are its own.
 _STOP_NAMES = (
@@ -41,56 +38,67 @@ class _Reading:
             (self.special if text is None else self.added)[name] = token
 
 
-def read_vocabulary(
-    tokenizer: Any, size: int | None, stop_tokens: Iterable[int] | None, limits: Limits
-) -> Vocabulary:
-    """The same `Vocabulary` for the same arguments, for as long as the tokenizer lives and is unchanged."""
-    layers = list(_layers(tokenizer))
-    read = next((reader for mark, reader in _READERS if hasattr(layers[-1], mark)), None)
-    if read is None:
-        hint = "load it first, with AutoTokenizer.from_pretrained" if isinstance(tokenizer, str) else None
-        raise TypeError(
-            f"cannot read a vocabulary from a {type(tokenizer).__name__}: "
-            + (hint or "pass a tokenizer that is built on tokenizers, tiktoken, SentencePiece or Tekken")
-            + ", or give each token's bytes to Vocabulary([...])"
-        )
-    stops = _declared_stops(layers) if stop_tokens is None else token_ids(stop_tokens, "stop_tokens")
-    added = _added_tokens(layers)
-    known = _known_vocabularies(tokenizer)
-    key = (size, stops, limits, added)
-    if (vocabulary := known.get(key)) is not None:
-        return vocabulary
-    vocabulary = _assemble(read(layers, added), size, stops, limits)
-    for old in list(known)[: 1 - _MAX_VARIANTS]:
-        known.pop(old, None)
-    return known.setdefault(key, vocabulary)
+_Added = tuple[tuple[int, str, bool], ...]  # id, content, whether it is special
 
 
-def _assemble(
-    reading: _Reading, size: int | None, stops: tuple[int, ...] | None, limits: Limits
-) -> Vocabulary:
-    tokens, special, added = reading.tokens, reading.special, reading.added
-    if stops is None:
-        stops = tuple(special[name] for name in _STOP_NAMES if name in special)
-        if not stops:
-            raise ValueError("this tokenizer names no end-of-sequence token: pass stop_tokens=[...]")
-    if isinstance(size, int) and size < len(tokens):
-        # Some models lack logits for their tokenizer's last added tokens. Lacking others is a mix-up.
-        extra = set(added.values())
-        if all(tokens[token] is None or token in extra for token in range(size, len(tokens))):
-            tokens = tokens[:size]
-    special |= {name: token for name, token in added.items() if token in stops or token >= len(tokens)}
-    # A normalizer may put a space before an added token's name, and a decoder may respell it altogether.
-    whole = {
-        text.decode(): token
-        for name, token in added.items()
-        if name not in special and (text := tokens[token]) and text in (name.encode(), f" {name}".encode())
-    }
-    encode = None if reading.cut is None else Encoder(reading.cut, whole, special)
-    special = {name: token for name, token in special.items() if token < len(tokens)}
-    return Vocabulary(
-        tokens, size=size, stop_tokens=stops, special_tokens=special, encode=encode, limits=limits
-    )
+class Tokenizer:
+    """Any library's tokenizer. Making one is quick; only `arguments` reads all of its tokens."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._layers = list(_layers(tokenizer))
+        read = next((reader for mark, reader in _READERS if hasattr(self._layers[-1], mark)), None)
+        if read is None:
+            hint = "load it first, with AutoTokenizer.from_pretrained" if isinstance(tokenizer, str) else None
+            raise TypeError(
+                f"cannot read a vocabulary from a {type(tokenizer).__name__}: "
+                + (hint or "pass a tokenizer that is built on tokenizers, tiktoken, SentencePiece or Tekken")
+                + ", or give each token's bytes to Vocabulary([...])"
+            )
+        self._read = read
+        self.added = _added_tokens(self._layers)
+
+    def declared_stops(self) -> tuple[int, ...] | None:
+        for layer in self._layers:
+            for name in ("stop_tokens", "eos_token_id", "eos_id"):
+                value = getattr(layer, name, None)
+                value = value() if callable(value) else value
+                if isinstance(value, list | tuple) and value:
+                    return tuple(value)
+                if isinstance(value, int) and value >= 0:
+                    return (value,)
+        return None
+
+    def arguments(self, size: int | None, stops: tuple[int, ...] | None) -> dict[str, Any]:
+        """Those of its `Vocabulary`."""
+        reading = self._read(self._layers, self.added)
+        tokens, special, added = reading.tokens, reading.special, reading.added
+        if stops is None:
+            stops = tuple(special[name] for name in _STOP_NAMES if name in special)
+            if not stops:
+                raise ValueError("this tokenizer names no end-of-sequence token: pass stop_tokens=[...]")
+        if isinstance(size, int) and size < len(tokens):
+            # Some models lack logits for their tokenizer's last added tokens. Lacking others is a mix-up.
+            extra = set(added.values())
+            if all(tokens[token] is None or token in extra for token in range(size, len(tokens))):
+                tokens = tokens[:size]
+        special |= {name: token for name, token in added.items() if token in stops or token >= len(tokens)}
+        # A normalizer may put a space before an added token's name, and a decoder may respell it altogether.
+        whole = {
+            text.decode(): token
+            for name, token in added.items()
+            if name not in special
+            and (text := tokens[token])
+            and text in (name.encode(), f" {name}".encode())
+        }
+        encode = None if reading.cut is None else Encoder(reading.cut, whole, special)
+        named = {name: token for name, token in special.items() if token < len(tokens)}
+        return {
+            "tokens": tokens,
+            "size": size,
+            "stop_tokens": stops,
+            "special_tokens": named,
+            "encode": encode,
+        }
 
 
 def _layers(tokenizer: Any) -> Iterator[Any]:
@@ -106,21 +114,6 @@ def _layers(tokenizer: Any) -> Iterator[Any]:
             return
 
 
-def _declared_stops(layers: list[Any]) -> tuple[int, ...] | None:
-    for layer in layers:
-        for name in ("stop_tokens", "eos_token_id", "eos_id"):
-            value = getattr(layer, name, None)
-            value = value() if callable(value) else value
-            if isinstance(value, list | tuple) and value:
-                return tuple(value)
-            if isinstance(value, int) and value >= 0:
-                return (value,)
-    return None
-
-
-_Added = tuple[tuple[int, str, bool], ...]  # id, content, whether it is special
-
-
 def _added_tokens(layers: list[Any]) -> _Added:
     if hasattr(layers[-1], "get_added_tokens_decoder"):
         added = layers[-1].get_added_tokens_decoder()
@@ -134,22 +127,6 @@ def _added_tokens(layers: list[Any]) -> _Added:
         (token, str(entry), getattr(entry, "special", False) or str(entry) in named)
         for token, entry in sorted(added.items())
     )
-
-
-_MAX_VARIANTS = 4  # sizes and stop tokens remembered for one tokenizer
-_vocabularies: dict[int, dict[Any, Vocabulary]] = {}
-
-
-def _known_vocabularies(tokenizer: Any) -> dict[Any, Vocabulary]:
-    """A store that dies with the tokenizer, and stays out of its pickles and copies."""
-    if (known := _vocabularies.get(id(tokenizer))) is not None:
-        return known
-    try:
-        weakref.finalize(tokenizer, _vocabularies.pop, id(tokenizer), None).atexit = False
-    except TypeError:  # a `tokenizers.Tokenizer` has no weak references, but does not pickle its attributes
-        known = getattr(tokenizer, "__dict__", {}).setdefault("_maskahead_vocabularies", {})
-        return known  # type: ignore[no-any-return]
-    return _vocabularies.setdefault(id(tokenizer), {})
 
 
 def _byte_alphabet() -> Any:
@@ -208,7 +185,9 @@ def _read_tokenizers(layers: list[Any], added: _Added) -> _Reading:
         tokens[token] = spell(piece)
     try:
         cut = TokenizersCut(backend)
-    except Exception:  # a step written in Python cannot be copied, and `tokenizers` raises plain Exceptions
+    except Exception as error:  # a step written in Python cannot be copied
+        if not is_from_tokenizers(error):
+            raise
         cut = None
     reading = _Reading(tokens, cut)
     for token, content, special in added:

@@ -11,33 +11,31 @@ import re
 import threading
 import weakref
 from bisect import bisect_right
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xgrammar
 
-from .compiler import CompiledGrammar, compile
-from .compose import Alternation, Concatenation, Repetition
+from ..errors import GrammarError, MatcherError
+from ..grammar import Alternation, Concatenation, Grammar, Repetition
+from ..json_input import write_json
+from ..runtime.matcher import Cursor, Matcher
+from ..schema import MAX_WHITESPACE, JsonGrammar
+from ..tags import TagGrammar
+from ..text import Text, Token
+from ..vocab import Vocabulary, token_ids
 from .ebnf import EbnfWriter
-from .errors import GrammarError, MatcherError
-from .grammar import Grammar
-from .json_grammar import JsonGrammar
-from .matcher import Cursor
-from .tags.front import TagGrammar
-from .text import Text, Token
-from .vocabulary import Vocabulary, token_ids
-
-_MAX_WHITESPACE = 64  # characters in a run, under whitespace="flexible"
 
 
-def compile_with_xgrammar(grammar: Grammar, vocabulary: Vocabulary) -> CompiledGrammar:
+def compile_with_xgrammar(grammar: Grammar, vocabulary: Vocabulary) -> Callable[[tuple[int, ...]], Cursor]:
     translation = _Translation(vocabulary)
     try:
         fields = translation.format(grammar)
         engine = _engine(vocabulary, translation.uses_special_tokens)
         compiled = engine.compiler.compile_structural_tag(
-            json.dumps({"type": "structural_tag", "format": fields})
+            write_json({"type": "structural_tag", "format": fields})
         )
     except RuntimeError as error:
         cause = re.sub(r"^\[[\d:]+\] \S+: ", "", str(error).strip())
@@ -46,11 +44,11 @@ def compile_with_xgrammar(grammar: Grammar, vocabulary: Vocabulary) -> CompiledG
     def new_cursor(stops: tuple[int, ...]) -> Cursor:
         stops = token_ids(stops, "stop_tokens")
         for token in stops:
-            vocabulary._check(token)
+            vocabulary.check_token(token)
         matcher = xgrammar.GrammarMatcher(compiled, override_stop_tokens=list(stops) or None)
         return XGrammarCursor(matcher, grammar, vocabulary, engine, stops, [])
 
-    return CompiledGrammar(new_cursor, vocabulary)
+    return new_cursor
 
 
 class _Translation:
@@ -64,27 +62,27 @@ class _Translation:
         match grammar:
             case TagGrammar():
                 self.uses_special_tokens = True
-                return grammar._xgrammar_format()
+                return grammar.xgrammar_format()
             case JsonGrammar():
                 return {"type": "grammar", "grammar": str(_from_schema(grammar))}
             case Concatenation() | Alternation():
                 kind = "or" if isinstance(grammar, Alternation) else "sequence"
-                return {"type": kind, "elements": [self.format(part) for part in grammar._parts]}
+                return {"type": kind, "elements": [self.format(part) for part in grammar.parts]}
             case Repetition():
                 return self._repetition(grammar)
             case Text():
                 return self._text(grammar)
             case _:
                 writer = EbnfWriter(self._vocabulary)
-                ebnf = writer.write(grammar._root)
+                ebnf = writer.write(grammar.root)
                 self.uses_special_tokens |= writer.uses_special_tokens
                 return {"type": "grammar", "grammar": ebnf}
 
     def _repetition(self, grammar: Repetition) -> Any:
-        body, low, high = self.format(grammar.body), grammar.low, grammar.high
+        body, low, high = self.format(grammar.parts[0]), grammar.low, grammar.high
         if high == 0:
             return {"type": "const_string", "value": ""}
-        again = {"type": "sequence", "elements": [self.format(grammar.separator), body]}
+        again = {"type": "sequence", "elements": [self.format(grammar.parts[1]), body]}
         more = {"type": "repeat", "content": again, "min": max(low - 1, 0), "max": (high or 0) - 1}
         some = {"type": "sequence", "elements": [body, more]}
         return some if low else {"type": "optional", "content": some}
@@ -93,24 +91,24 @@ class _Translation:
         text: dict[str, Any] = {"type": "any_text", "excludes": [], "max_tokens": grammar.max_tokens}
         if isinstance(grammar.until, Token):
             end = self.format(grammar.until)
-            text["excludes"] = sorted(filter(None, grammar.until._names))
+            text["excludes"] = list(filter(None, [grammar.until.name_in(self._vocabulary)]))
             return {"type": "sequence", "elements": [text, end]}
         if grammar.until is None:
             return text
-        self.uses_special_tokens |= len(self._vocabulary._split_special(grammar.until)) > 1
+        self.uses_special_tokens |= len(self._vocabulary.split_special(grammar.until)) > 1
         return {"type": "tag", "begin": "", "content": text, "end": grammar.until}
 
 
 def _from_schema(grammar: JsonGrammar) -> Any:
-    if grammar._registry:
+    if grammar.document.registry:
         raise GrammarError("XGrammar cannot follow a $ref into a registry", fix="use backend='native'")
     options = grammar.options
     flexible = options.whitespace == "flexible"
     return xgrammar.Grammar.from_json_schema(
-        json.dumps(grammar.schema, default=float),
+        json.dumps(grammar.document.schema(), default=float),
         any_whitespace=flexible,
         separators=(",", ":") if options.whitespace == "compact" else None,
-        max_whitespace_cnt=_MAX_WHITESPACE if flexible else None,
+        max_whitespace_cnt=MAX_WHITESPACE if flexible else None,
         strict_mode=options.extra_keys is False,
         any_order=options.key_order == "any",
     )
@@ -120,8 +118,7 @@ class _Engine:
     """In XGrammar a special token is either the text of its name, or never allowed."""
 
     def __init__(self, vocabulary: Vocabulary, names_are_text: bool) -> None:
-        self.texts = [text or b"" for text in vocabulary._tokens]
-        self.texts += [b""] * (vocabulary.size - len(self.texts))
+        self.texts = list(map(vocabulary.token_bytes, range(vocabulary.size)))
         self.names_are_text = names_are_text
         if names_are_text:
             for name, token in vocabulary.special_tokens.items():
@@ -175,7 +172,7 @@ class XGrammarCursor:
     def check(self, mask: Any, row: int, token: int) -> None:
         """Raises what `fill_mask` and `accept` would over their arguments."""
         _mask_row(mask, row, self._vocabulary.size)
-        self._vocabulary._check(token)
+        self._vocabulary.check_token(token)
 
     def fill_stops(self, mask: Any, row: int) -> None:
         words = _mask_row(mask, row, self._vocabulary.size).view(np.uint32)
@@ -185,7 +182,7 @@ class XGrammarCursor:
 
     def accept(self, token: int) -> bool:
         (token,) = token_ids([token], "the token")
-        self._vocabulary._check(token)
+        self._vocabulary.check_token(token)
         with self._lock:
             if token in self._stops:
                 allowed = self.is_complete()
@@ -207,8 +204,8 @@ class XGrammarCursor:
 
     def fork(self) -> Cursor:
         with self._lock:
-            place = (self._grammar, self._vocabulary, self._engine, self._stops, list(self._tokens))
-            return XGrammarCursor(self._matcher.fork(), *place)
+            state = (self._grammar, self._vocabulary, self._engine, self._stops, list(self._tokens))
+            return XGrammarCursor(self._matcher.fork(), *state)
 
     def is_complete(self) -> bool:
         with self._lock:
@@ -229,9 +226,7 @@ class XGrammarCursor:
                 forced: str = "" if self.is_stopped() else self._matcher.find_jump_forward_string()
             except UnicodeDecodeError:  # it begins or ends inside a character
                 return b""
-        return (
-            self._vocabulary._split_special(forced)[0] if self._engine.names_are_text else forced
-        ).encode()
+        return (self._vocabulary.split_special(forced)[0] if self._engine.names_are_text else forced).encode()
 
     def can_span(self, prefix: bytes, start: int) -> bool:
         tokens, rest = self._engine.sorted_tokens, prefix[start:]
@@ -254,10 +249,11 @@ class XGrammarCursor:
 
     def completion(self) -> list[bytes | int]:
         """XGrammar does not search for endings, so the native engine does."""
-        native = compile(self._grammar, self._vocabulary).matcher(stop_tokens=self._stops)
+        compiled = self._vocabulary.load(self._grammar.program(self._vocabulary))
+        native = Matcher(compiled.matcher(self._stops), self._vocabulary)
         if not native.accept_all(self._tokens):
             raise MatcherError("XGrammar allowed text that the constraint does not, so it cannot be closed")
-        return native._cursor.completion()
+        return native.cursor.completion()
 
 
 def _mask_row(mask: Any, row: int, size: int) -> Any:

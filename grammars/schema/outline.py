@@ -1,0 +1,73 @@
+"""A forgiving look at a schema, for prompts and partial values. Nothing is enforced from here.
+
+References lead where they do for the mask, since both ask `Documents`. A malformed part is any value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import GrammarError
+from .context import Context, Options
+from .documents import REFERENCES, Documents, Subschema
+from .drafts import KEYWORDS
+
+_HOLDS_SCHEMAS = {"allOf", "anyOf", "oneOf", "then", "else", "items", "prefixItems", "additionalItems"}
+_HOLDS_SCHEMAS |= {"additionalProperties", "propertyNames"}
+
+
+class Outline:
+    """For one thread at a time."""
+
+    def __init__(self, schema: Any, registry: Mapping[str, Any] | None, options: Options) -> None:
+        self._documents = Documents(schema, registry, True, Context(options))
+        self._read: dict[Subschema, dict[str, Any]] = {}
+        self.root = self._documents.root
+
+    def read(self, schema: Any) -> dict[str, Any]:
+        """A subschema's keywords, with each child ready to be read, and a reference's target as `$ref`."""
+        if not isinstance(schema, Subschema) or not isinstance(schema.raw, dict):
+            return {}
+        if schema not in self._read:
+            self._read[schema] = self._keywords(schema)
+        return self._read[schema]
+
+    def _keywords(self, schema: Subschema) -> dict[str, Any]:
+        hidden = KEYWORDS if schema.scope.draft.ref_hides_siblings and "$ref" in schema.raw else REFERENCES
+        keywords = {name: value for name, value in schema.raw.items() if name not in hidden}
+        for name, value in keywords.items():
+            if name in ("properties", "patternProperties") and isinstance(value, dict):
+                keywords[name] = {key: self._child(schema, each) for key, each in value.items()}
+            elif name in _HOLDS_SCHEMAS and isinstance(value, list):
+                keywords[name] = [self._child(schema, each) for each in value]
+            elif name in _HOLDS_SCHEMAS:
+                keywords[name] = self._child(schema, value)
+        if targets := [self._child(schema, None, name) for name in REFERENCES if name in schema.keywords]:
+            keywords |= {"$ref": targets[0], "allOf": targets[1:] + subschemas(keywords, "allOf")}
+        return keywords
+
+    def _child(self, parent: Subschema, raw: Any, reference: str | None = None) -> Subschema | bool:
+        try:
+            if reference:
+                return self._documents.target(parent, reference)
+            return self._documents.child(parent, raw) if isinstance(raw, dict) else raw is not False
+        except GrammarError:  # in a part that no value reaches
+            return True
+
+
+def subschemas(schema: dict[str, Any], *keywords: str) -> list[Any]:
+    """The members of those keywords whose value is a list."""
+    return [member for name in keywords if isinstance(schema.get(name), list) for member in schema[name]]
+
+
+def mapping(schema: dict[str, Any], keyword: str) -> dict[str, Any]:
+    value = schema.get(keyword)
+    return value if isinstance(value, dict) else {}
+
+
+def item_schemas(schema: dict[str, Any]) -> tuple[list[Any], Any]:
+    """An array's leading items, and the schema of the rest, in either spelling of a tuple."""
+    if isinstance(schema.get("items"), list):
+        return schema["items"], schema.get("additionalItems", True)
+    return subschemas(schema, "prefixItems"), schema.get("items", True)
