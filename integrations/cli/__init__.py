@@ -5,6 +5,7 @@ import sys
 import typer
 
 from . import check, generate
+from .options import Command
 
 __all__ = ["app", "main"]
 
@@ -14,8 +15,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(generate.generate)
-app.command()(check.check)
+app.command(cls=Command)(generate.generate)
+app.command(cls=Command)(check.check)
 
 
 def main() -> None:

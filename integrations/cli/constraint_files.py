@@ -10,13 +10,13 @@ import yaml
 
 from ...grammars import DEFAULT_LIMITS, GrammarError, exact_number, read_json
 from ...grammars.cfg import looks_like_gbnf
-from .text_files import FileError, read_text
+from .text_files import FileError, read_source
 
 GRAMMAR_SUFFIXES = (".lark", ".gbnf", ".ebnf", ".bnf")
 
 
 def read_schema(path: str, encoding: str | None = None) -> Any:
-    text = read_text(path, encoding, max_bytes=DEFAULT_LIMITS.max_source_bytes)
+    text = read_source(path, encoding, DEFAULT_LIMITS.max_source_bytes)
     suffix = Path(path).suffix.lower()
     is_json = suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip().startswith("{"))
     return parse_json_schema(text, path) if is_json else _checked(_parse_yaml(text, path), path)
@@ -24,7 +24,7 @@ def read_schema(path: str, encoding: str | None = None) -> Any:
 
 def read_grammar(path: str, encoding: str | None = None) -> tuple[Literal["lark", "gbnf"], str]:
     """A grammar's notation and its text."""
-    text = read_text(path, encoding, max_bytes=DEFAULT_LIMITS.max_source_bytes)
+    text = read_source(path, encoding, DEFAULT_LIMITS.max_source_bytes)
     suffix = Path(path).suffix.lower()
     return "gbnf" if suffix == ".gbnf" or (suffix != ".lark" and looks_like_gbnf(text)) else "lark", text
 

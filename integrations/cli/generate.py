@@ -12,7 +12,7 @@ from ...decoding.bulk import JobError, run_job
 from ...decoding.sampling import Sampling
 from .constraint import JsonOptions, choose_constraint
 from .options import Choices, Encoding, ExtraKeys, KeyOrder, Order, Regex, Spacing, Strict, Whitespace
-from .prompt_files import PromptRow, read_prompts
+from .prompts import PromptRow, read_prompts
 from .reporting import UsageError, reported, warn
 
 
@@ -138,7 +138,7 @@ def _prompt(row: PromptRow, system: str) -> Any:
         return row.prompt
     messages = [{"role": "user", "content": row.prompt}] if isinstance(row.prompt, str) else row.prompt
     if messages[0]["role"] == "system":  # chat templates take only one
-        system, messages = f"{messages[0].get('content', '')}\n\n{system}", messages[1:]
+        system, messages = f"{messages[0]['content']}\n\n{system}", messages[1:]
     return [{"role": "system", "content": system}, *messages]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+import warnings
 
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # what `json.detect_encoding` calls a file with a byte-order mark
 _CONTAINERS = {
@@ -26,16 +27,46 @@ class FileError(ValueError):
         super().__init__(f"{name}, line {line}: {cause}" if line else f"{name}: {cause}")
 
 
-def read_text(path: str, encoding: str | None = None, *, max_bytes: int | None = None) -> str:
+def warn_about(path: str, remark: str, line: int | None = None) -> None:
+    warnings.warn(str(FileError(path, remark, line)), stacklevel=2)
+
+
+def read_text(path: str, encoding: str | None = None) -> str:
     """The text of a file, or of standard input for `-`, with `\\n` for every line ending."""
-    text = read_rough_text(path, encoding, max_bytes=max_bytes)
+    return _wholly_decoded(read_rough_text(path, encoding), path)
+
+
+def read_source(path: str, encoding: str | None, max_bytes: int) -> str:
+    """As `read_text`, for a constraint. `encoding` may be meant for another file, so UTF-8 comes first."""
+    data = _read_bytes(path, max_bytes)
+    text = _decoded(data, None, path)
+    if is_undecoded(text) or "\0" in text or "\x1b" in text:  # UTF-16 and ISO 2022 may pass for UTF-8
+        text = _decoded(data, encoding, path)
+    return _wholly_decoded(text, path)
+
+
+def read_rough_text(path: str, encoding: str | None = None) -> str:
+    """As `read_text`, but bytes that do not decode are kept for `is_undecoded` to find, row by row."""
+    data = _read_bytes(path, None)
+    text = _decoded(data, encoding, path)
+    if encoding and not data.isascii():
+        as_utf8 = _decoded(data, "utf-8", path)
+        if as_utf8 != text and not is_undecoded(as_utf8):
+            warn_about(path, f"it is read as {encoding}, as --encoding says, but it is also valid UTF-8")
+    return text
+
+
+def is_undecoded(text: str) -> bool:
+    return bool(_UNDECODED.search(text))
+
+
+def _wholly_decoded(text: str, path: str) -> str:
     if found := _UNDECODED.search(text):
         raise FileError(path, UNDECODED_CAUSE, text.count("\n", 0, found.start()) + 1)
     return text
 
 
-def read_rough_text(path: str, encoding: str | None = None, *, max_bytes: int | None = None) -> str:
-    """As `read_text`, but bytes that do not decode are kept for `is_undecoded` to find, row by row."""
+def _read_bytes(path: str, max_bytes: int | None) -> bytes:
     size = -1 if max_bytes is None else max_bytes + 1
     try:
         if path == "-":
@@ -50,6 +81,10 @@ def read_rough_text(path: str, encoding: str | None = None, *, max_bytes: int | 
     for start, what in _CONTAINERS.items():
         if data.startswith(start):
             raise FileError(path, f"this is {what}")
+    return data
+
+
+def _decoded(data: bytes, encoding: str | None, path: str) -> str:
     detected = json.detect_encoding(data)
     encoding = detected if detected in _MARKED else encoding or detected
     try:
@@ -63,7 +98,3 @@ def read_rough_text(path: str, encoding: str | None = None, *, max_bytes: int | 
     text = re.sub("(?m)^\ufeff+", "", re.sub(r"\r\r\n|\r\n?", "\n", text)).rstrip("\x1a\0")
     fenced = _FENCED.fullmatch(text.rstrip())
     return fenced[1] + fenced[2] if fenced else text
-
-
-def is_undecoded(text: str) -> bool:
-    return bool(_UNDECODED.search(text))

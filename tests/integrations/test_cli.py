@@ -69,6 +69,14 @@ def files(tmp_path, monkeypatch):
         (["generate", "-m", "x", "--regex", "(", "hello"], 2, "column 1"),
         (["generate", "-m", "x", "--schema", "words.lark", "hello"], 2, "--grammar"),
         (["generate", "-m", "x", "-i", "prompts.txt", "--field", "prompt"], 2, "--format csv"),
+        (
+            ["generate", "--dry-run", "-i", "prompts.csv", "--field", "id", "--field=prompt"],
+            2,
+            "--field takes",
+        ),
+        (["generate", "--dry-run", "-i", "prompts.csv", "--input", "prompts.txt"], 2, "--input takes"),
+        (["check", "--regex", "a", "--regex", "b"], 2, "--regex takes"),
+        (["generate", "--dry-run", "--max-tokens", "0", "--max-tokens", "5", "hi"], 0, '"hi"'),
         (["generate", "-m", "x", "--max-tokens", "0", "hello"], 2, "max_tokens"),
         (["generate", "-m", "./no/such/folder", "hello"], 2, "no/such/folder"),
         (["generate", "--dry-run", "--system", "Be brief.", "--schema", AGE, "hi"], 0, 'Be brief.*age.*"hi"'),
@@ -78,6 +86,21 @@ def test_messages(arguments, status, expected):
     found, output = run(*arguments)
     assert found == status, output
     assert re.search(expected, output), output
+
+
+def test_what_is_sent(tmp_path):
+    (tmp_path / "cafe.json").write_text('{"const": "café"}', encoding="utf-8")
+    parts = [
+        {"role": "system", "content": [{"type": "text", "text": "Née"}]},
+        {"role": "user", "content": "é"},
+    ]
+    (tmp_path / "chat.json").write_text(json.dumps(parts, ensure_ascii=False), encoding="cp1252")
+    status, output = run(
+        "generate", "--dry-run", "--schema", "cafe.json", "-i", "chat.json", "--encoding=cp1252"
+    )
+    system, user = records(output)[0]["prompt"]
+    assert (status, user) == (0, parts[1])
+    assert re.fullmatch(r'(?s)Née\n\n.*"café".*', system["content"])
 
 
 def test_generate_under_each_kind_of_constraint(model):
@@ -97,7 +120,7 @@ def test_a_job_resumes_and_a_broken_row_fails_alone(model, tmp_path):
     assert "line 3" in output
     assert [(row.get("id"), row["error"] is None) for row in records(whole)] == [
         ("a", True),
-        (None, False),
+        ("b", False),
         ("c", True),
     ]
 

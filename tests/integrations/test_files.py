@@ -6,7 +6,7 @@ import pytest
 
 from maskahead import GrammarError
 from maskahead.integrations.cli.constraint_files import read_grammar, read_schema
-from maskahead.integrations.cli.prompt_files import read_prompts
+from maskahead.integrations.cli.prompts import read_prompts
 from maskahead.integrations.cli.text_files import FileError
 
 PROMPTS = ['Hello, café "one"', "Two; three"]
@@ -61,7 +61,10 @@ def test_every_format_however_it_was_saved(save, write):
         ("p.csv", 'id;prompt\n1;Hello, café "one"\n2;"Two; three"\n'),
         ("p.tsv", 'id\tprompt\n1\tHello, café "one"\n2\tTwo; three\n'),
         ("p.csv", 'sep=|\nprompt|id\nHello, café "one"|1\nTwo; three|2\n'),
-        ("p.csv", "Prompts for May,\nExported, today\n,\n" + CSV + ",\nid,prompt\n"),
+        ("p.tsv", 'id\tprompt\n1\t"Hello, café ""one"""\n2\tTwo; three\n'),
+        ("p.csv", 'id,prompt,note\n1,"Hello, café ""one"""\n2,Two; three\n'),
+        ("p", json.dumps(PROMPTS, indent=2)),
+        ("p.json", json.dumps(PROMPTS, indent=2).replace("\n]", ",\n]")),
         ("p.csv", 'ID, Prompt ,\n1, "Hello, café ""one""" ,\n2, Two; three,\n'),
         ("p.csv", 'prompt\nHello, café "one"\nTwo; three\n'),
         ("p.json", json.dumps(PROMPTS)),
@@ -94,6 +97,158 @@ def test_a_broken_row_costs_that_row_alone(name, data, cause, write):
     assert cause in broken.error
 
 
+def outcomes(path, **options):
+    """Each row's id, and its prompt or None if it is broken."""
+    return [(row.id, None if row.error else row.prompt) for row in read_prompts(path, **options)]
+
+
+@pytest.mark.parametrize(
+    "titles", ["Prompts for May\n", "Prompts for May,\nExported, today\n,\n", "Request,\n", "sep=,\nMay\n"]
+)
+def test_skipped_titles_are_reported(titles, write):
+    with pytest.warns(UserWarning, match="read as the header"):
+        assert [row.prompt for row in read_prompts(write("p.csv", titles + CSV))] == PROMPTS
+
+
+def test_a_repeated_header_is_reported(write):
+    with pytest.warns(UserWarning, match="line 3: this repeats the header"):
+        assert outcomes(write("p.csv", "text\na\ntext\nb\n")) == [(None, "a"), (None, "b")]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,type,body\n1,mail,a\n2,text,b\n3,mail,c\n",
+        "id,type,body\n\n2,Text,b\n3,mail,c\n",
+        "id,type,body\n1,text,b, and more\n2,mail,c\n3,mail,d\n",
+        "Export\n\nid,type,body\n1,prompt,b\n3,mail,c\n",
+        ",type,body\n0,text,a\n1,mail,b\n",
+        "column,type\nid,text\nage,integer\n",
+        "type,body\n\ntext,a\n\nmail,b\n",
+        "body\na\ntext\nb\n",
+        'id,type,body\n1,mail,"a\n\ntext\nb"\n2,mail,c\n',
+    ],
+)
+def test_a_data_row_is_never_the_header(text, separator, write):
+    path = write("p.csv", text.replace(",", separator))
+    with pytest.raises(FileError, match=r"may be the header.*--field"):
+        read_prompts(path)
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,prompt\n1,a\n2,Dear Ada\nthank you\n3,b\n",
+        "id,prompt\n1,a\n2,Dear Ada\n\nthanks, and\ngoodbye\n3,b\n",
+        "id,prompt\n1,a\n2,Dear Ada\nthanks, Alan\n3,b\n",
+        "prompt,id\na,1\nDear Ada\nthank you,2\nb,3\n",
+        "prompt,id\na,1\nHello, Ada\nthank you,2\nb,3\n",
+        "id,prompt,label\n1,a,x\n2,Dear Ada\nthank you,x\n3,b,x\n",
+        "id,prompt,label\n1,a,x\n2,Dear Ada\nthanks, Alan,x\n3,b,x\n",
+        "id,name,prompt\n1,x,a\n2,Ada\nLovelace,hello\n3,x,b\n",
+        "id,prompt\n1,a\n2,one, two\n3,b\n",
+        "prompt,id\na,1\none, two,2\nb,3\n",
+        "id,prompt\n1,a\n2\n3,b\n",
+        "id,prompt\n1,a\n2,caf\udce9\n3,b\n",
+        '"id",prompt\n1,a\n2,"never closed\n3,b\n',
+        '"id",prompt\n1,a\n2,"say "hi"\nto her, please"\n3,b\n',
+    ],
+)
+def test_a_broken_record_is_one_row_with_its_id(text, separator, write):
+    data = text.replace(",", separator).encode(errors="surrogateescape")
+    assert outcomes(write("p.csv", data)) == [("1", "a"), ("2", None), ("3", "b")]
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("prompt,label\na,x\nDear Ada\nthank you,x\n", [(None, "a"), (None, None)]),
+        ("id,prompt\nx,a\ny,Dear Ada\nthank you, Alan\n", [("x", "a"), ("y", None)]),
+        ('id,prompt\n1,"a"\nExported in May\n', [("1", "a"), (None, None)]),
+        ('id,prompt\n1,a\n2,b\n"extra",c\n', [("1", "a"), ("2", "b"), ("extra", "c")]),
+        ("id,prompt\nAda King,a\nAlan Turing,b\n", [("Ada King", "a"), ("Alan Turing", "b")]),
+        ("id,prompt,note\nx,a\ny,b,seen\n", [("x", "a"), ("y", "b")]),
+    ],
+)
+def test_where_a_row_ends_without_numbers_for_ids(text, rows, write):
+    assert outcomes(write("p.csv", text)) == rows
+
+
+def test_a_tsv_need_not_quote(write):
+    prompts = ['"Hi," she said', '"never closed', 'a 5" nail']
+    for prompt in prompts:
+        assert outcomes(write("p.tsv", f"id\tprompt\n1\t{prompt}\n2\tb\n")) == [("1", prompt), ("2", "b")]
+        assert outcomes(write("p.tsv", f"prompt\n{prompt}\nb\n")) == [(None, prompt), (None, "b")]
+    with pytest.warns(UserWarning, match="line 2: a quote here makes one row of 2 lines"):
+        read_prompts(write("p.tsv", 'id\tprompt\n1\t"open\n2\tsize 5"\n'))
+
+
+RECORDS = [{"id": id, "tags": ["x", "y"], "prompt": prompt} for id, prompt in enumerate("a?b", 1)]
+LAYOUTS = {
+    "lines": "\n".join(map(json.dumps, RECORDS)),
+    "array of lines": "[\n" + ",\n".join(map(json.dumps, RECORDS)) + "\n]",
+    "indented array": json.dumps(RECORDS, indent=2),
+    "indented values": "\n".join(json.dumps(record, indent="\t") for record in RECORDS),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("fault", ['"?",', '"cut', "'?'", '"two\n lines"', '"?", "prompt": "!"', "[3]"])
+def test_no_piece_of_a_broken_json_record_is_a_row(layout, fault, write):
+    path = write("p.json", LAYOUTS[layout].replace('"?"', fault))
+    assert outcomes(path) == [(1, "a"), (2, None), (3, "b")]
+
+
+def test_the_id_of_a_broken_json_line(write):
+    lines = ['"a"', '{"prompt": "say "hi"", "id": "x"}', '{"about": {"id": 5}, "prompt": "cut', '{"id": 12']
+    assert [row.id for row in read_prompts(write("p.jsonl", "\n".join(lines)))] == [None, "x", None, None]
+
+
+@pytest.mark.parametrize(
+    ("records", "field"),
+    [
+        ([{"id": 1, "role": "nurse", "text": "a"}, {"id": 2, "role": "cook", "text": "b"}], None),
+        ([{"role": "user", "text": "a"}, {"role": "user", "text": "b"}], "text"),
+        ([{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}], "content"),
+    ],
+)
+def test_records_with_a_role_are_not_a_chat(records, field, write):
+    rows = read_prompts(write("p.json", json.dumps(records)), field=field)
+    assert [row.prompt for row in rows] == ["a", "b"]
+
+
+def test_roles_however_they_were_typed(write):
+    chat = [{"role": role, "content": "a"} for role in ("System", " user ", "Critic")]
+    (row,) = read_prompts(write("p.json", json.dumps(chat)))
+    assert [message["role"] for message in row.prompt] == ["system", "user", "Critic"]
+
+
+def test_content_parts_become_text(write):
+    def chat(content):
+        return [{"role": "system", "content": content}, {"role": "user", "content": "hi"}]
+
+    parts = [{"type": "text", "text": "Be brief."}, {"type": "text", "text": "Be kind."}]
+    assert outcomes(write("p.json", json.dumps(chat(parts)))) == [(None, chat("Be brief.\nBe kind."))]
+    others = [[{"type": "image_url", "image_url": {}}], parts[0], None, 7]
+    rows = read_prompts(write("p.jsonl", "\n".join(map(json.dumps, ["a", *map(chat, others)]))))
+    assert ["message 1 must be text" in row.error for row in rows[1:]] == [True] * len(others)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "iso2022_jp"])
+def test_an_encoding_garbles_no_constraint(encoding, write):
+    word = "café" if encoding == "cp1252" else "茶"
+    for saved_in in ("utf-8", encoding):
+        assert read_schema(write("s.yaml", f"const: {word}".encode(saved_in)), encoding) == {"const": word}
+        assert word in read_grammar(write("g.lark", f'start: "{word}"'.encode(saved_in)), encoding)[1]
+
+
+def test_utf8_prompts_under_another_encoding_are_reported(write):
+    with pytest.warns(UserWarning, match="also valid UTF-8"):
+        assert outcomes(write("p.txt", "café"), encoding="cp1252") == [(None, "cafÃ©")]
+
+
 def test_fields_ids_messages_and_encodings(write):
     chat = [{"role": "user", "content": "a\u2028b"}]
     rows = read_prompts(write("p.jsonl", json.dumps({"id": 7, "messages": chat}, ensure_ascii=False) + "\n"))
@@ -106,6 +261,13 @@ def test_fields_ids_messages_and_encodings(write):
     ("read", "name", "data", "message"),
     [
         (read_prompts, "p.csv", b"a,b\n1,2\n", "line 1.*--field"),
+        (read_prompts, "p.csv", b"text,text\na,b\n", "two columns"),
+        (read_prompts, "p.json", '[{"role": "nurse", "content": "a"}]', "--field.*messages"),
+        (read_prompts, "p.json", '[{"id": 1, "role": "user", "content": "a"}]', "--field.*messages"),
+        (read_prompts, "p.json", '[["a", "b"]]', "a string or"),
+        (read_prompts, "p.json", json.dumps(RECORDS, indent=0).replace('"a"', '"a",'), "line [89].*comma"),
+        (read_prompts, "p.json", '{"rows": [\n  "a",\n  "b",\n]}', "line [34].*comma"),
+        (read_prompts, "p.txt", "“Hello”\nthere\n".encode("utf-16-le"), "--encoding"),
         (read_prompts, "p.csv", b"prompt\n", "no prompts"),
         (read_prompts, "p.csv", b"PK\x03\x04...", "workbook"),
         (read_schema, "s.json", b'{\n"type": "string",\n}', "line [23].*comma"),

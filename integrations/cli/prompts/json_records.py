@@ -1,0 +1,141 @@
+"""Prompts from JSON values, one after another or in one array. No piece of a broken record becomes a row."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import from_json
+
+from ....grammars import json_fault
+from ..text_files import FileError
+from .rows import PromptRow, checked_row, filled_lines, find_name, is_chat, role_of
+
+_VALUE_START = re.compile(r"[^\s,]")
+_INSIDE_RECORD = re.compile(r'\s*("[^"]*"\s*:|[\]}])')  # a line that starts with a key, or closes a bracket
+_LAST_MEMBER_ID = re.compile(r'"id"\s*:\s*("[^"\\\0-\37]*"|0|[1-9][0-9]{,99})[\s,]*\}[\s,]*\Z', re.IGNORECASE)
+
+
+class _Object(dict[str, Any]):
+    """A JSON object that knows which of its keys came twice, with different values."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.repeated = [key for key, value in pairs if self[key] is not value and self[key] != value]
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_Object)
+
+
+def json_rows(text: str, names: Sequence[str], path: str) -> list[PromptRow]:
+    try:
+        values = _values(text)
+    except json.JSONDecodeError as error:
+        rows = [row for line, record in _records(text) for row in _rows(record, line, names)]
+        if all(row.error for row in rows):
+            raise FileError(path, _cause(error), error.lineno) from None
+        return rows
+    if len(values) == 1 and isinstance(array := values[0][1], list) and not _is_one_chat(array, names):
+        values = _values(text.replace("[", " ", 1).rpartition("]")[0])
+    return [_row(line, value, names) for line, value in values]
+
+
+def _is_one_chat(array: list[Any], names: Sequence[str]) -> bool:
+    """Rows may have a `role` too: those have ids or prompts of their own, or no role of a chat."""
+    return (
+        is_chat(array)
+        and any(role_of(message) in ("system", "user") for message in array)
+        and all(find_name([*names, "id"], list(message)) is None for message in array)
+    )
+
+
+def _values(text: str, line: int = 1) -> list[tuple[int, Any]]:
+    """The values of a faultless text with their lines, however they are laid out."""
+    values, counted, position = [], 0, 0
+    while found := _VALUE_START.search(text, position):
+        line, counted = line + text.count("\n", counted, found.start()), found.start()
+        try:
+            value, position = _DECODER.raw_decode(text, counted)
+        except json.JSONDecodeError:
+            raise
+        except (ValueError, RecursionError):
+            raise json.JSONDecodeError("nested too deeply, or a number too long", text, counted) from None
+        values.append((line, value))
+    return values
+
+
+def _records(text: str) -> Iterator[tuple[int, str]]:
+    """A faulty text, cut into records by its layout."""
+    lines = list(filled_lines(text))
+    if lines[0][1].strip() == "[":
+        lines = lines[1 : -1 if lines[-1][1].strip() == "]" else None]
+    line_number, record = 0, list[str]()
+    for number, line in lines:
+        if record and not _continues(record, line):
+            yield line_number, "\n".join(record)
+            record = []
+        line_number = line_number if record else number
+        record.append(line)
+    yield line_number, "\n".join(record)
+
+
+def _continues(record: list[str], line: str) -> bool:
+    indent = _indent(record[0])
+    if len(record) == 1:
+        return (_indent(line) > indent or bool(_INSIDE_RECORD.match(line))) and not _is_whole(record[0])
+    if record[0].strip() == "{" and _indent(record[1]) <= indent:
+        return True  # without indentation, nothing shows where the record ends
+    return _indent(line) != indent or bool(_INSIDE_RECORD.match(line))
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _is_whole(line: str) -> bool:
+    with suppress(json.JSONDecodeError):
+        return bool(_values(line))
+    return False
+
+
+def _rows(record: str, line: int, names: Sequence[str]) -> list[PromptRow]:
+    try:
+        return [_row(number, value, names) for number, value in _values(record, line)]
+    except json.JSONDecodeError as error:
+        cause = _cause(error)
+        if more := record.count("\n"):
+            cause = f"line {error.lineno} of this record's {more + 1} is {cause}"
+        return [checked_row(line, None, _surviving_id(record, error.pos), cause)]
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    return f"not JSON at column {error.colno}: {json_fault(error)}"
+
+
+def _surviving_id(record: str, fault: int) -> Any:
+    """The id of a broken object, if it comes before the fault or is the last member."""
+    with suppress(ValueError):
+        before = from_json(record[:fault].rstrip("0123456789").encode(errors="replace"), allow_partial=True)
+        if isinstance(before, dict) and (id := _id(before)) is not None:
+            return id
+    found = _LAST_MEMBER_ID.search(record)
+    return found and json.loads(found[1])
+
+
+def _id(record: dict[str, Any]) -> Any:
+    at = find_name(["id"], list(record))
+    return None if at is None else list(record.values())[at]
+
+
+def _row(line: int, value: Any, names: Sequence[str]) -> PromptRow:
+    if not isinstance(value, _Object):
+        return checked_row(line, value)
+    keys = list(value)
+    if (at := find_name(names, keys)) is not None:
+        error = f"the key {keys[at]!r} comes twice" if keys[at] in value.repeated else None
+        return checked_row(line, value[keys[at]], _id(value), error)
+    fix = "name one with --field" + (', or put one chat under "messages"' if "role" in value else "")
+    return checked_row(line, None, _id(value), f"no key {names[0]!r} among {keys[:8]}: {fix}")
