@@ -1,11 +1,12 @@
 """How much longer a step takes with constraints, on a SIMULATED accelerator. No GPU is involved.
 
-The real engine runs: scheduler, pool, buffers and events, with real masks for corpus schemas over the Llama 3
-vocabulary. The model is a clock that is busy for 6 ms a step, and the "samples" replay each schema's valid
-text. Grammars are compiled beforehand, and each is new to its engine. The kernel that applies a mask is not
-simulated, nor is the host's time to launch a real model's kernels.
+The real engine runs with its default settings: scheduler, pool, jump-forward, sampler, buffers and events,
+with real masks for corpus schemas over the Llama 3 vocabulary. The model is a clock that is busy for 6 ms a
+step, and launching its kernels costs the host's thread 3 ms. The sampler does all of its work on the host,
+but its arithmetic, which would be the device's, is over 32 logits a row. Its tokens are then replaced by
+those of each schema's valid text. Grammars are compiled beforehand, and each is new to its engine.
 
-    python -m benchmarks.simulated_overhead [--plot docs/images/overhead.png]
+    python -m benchmarks.simulated_overhead DATA [--plot docs/images/overhead.png]
 """
 
 import argparse
@@ -13,33 +14,42 @@ import gc
 import itertools
 import json
 import random
-import re
+import statistics
 import time
 import warnings
 from contextlib import suppress
-from functools import partial
+from typing import NamedTuple
 
 import torch
-import xgrammar
 
 import maskahead as ma
 from benchmarks.corpus import llama_vocabulary, load_cases
-from benchmarks.peers import xgrammar_tokenizer
-from maskahead.decoding.engine import Engine
-from maskahead.decoding.masks import Masker
-from maskahead.decoding.sampler import Samples
+from maskahead.decoding.engine.sampler import Sampler, Samples
+from maskahead.decoding.engine.scheduler import Scheduler
+from maskahead.decoding.engine.sequence import Sequence
+from maskahead.decoding.engine.statistics import Recorder
+from maskahead.decoding.engine.step import Engine
+from maskahead.decoding.engine.text import Text
 from maskahead.decoding.sampling import Sampling
-from maskahead.decoding.scheduler import Scheduler
-from maskahead.decoding.sequence import Sequence
-from maskahead.decoding.statistics import Recorder
+from maskahead.overlap.lookahead import Lookahead
 from maskahead.overlap.simulated import SimulatedDevice
 
-STEP_SECONDS = 0.006
-BATCHES = (1, 8, 32, 128, 256)
+STEP_SECONDS, LAUNCH_SECONDS = 0.006, 0.003
+BATCHES = (1, 8, 32, 64, 128, 256)
+SAMPLING = Sampling(max_tokens=1 << 20)
+
+
+class Job(NamedTuple):
+    tokens: list[int]
+    """A prompt of one token, a valid text as the generator would come to write it, and a stop."""
+    grammar: object
 
 
 class Accelerator(SimulatedDevice):
-    """A copy takes its time on the bus and, as with DMA, none of the host's. Nothing here reads its bytes."""
+    """A copy takes its time on the bus and, as with DMA, none of the host's. Its target allows anything."""
+
+    def buffer_like(self, host):
+        return torch.full_like(host, -1)
 
     def wait(self, event):
         event.copy = None
@@ -47,108 +57,110 @@ class Accelerator(SimulatedDevice):
 
 
 class Replay:
-    """Stands in for both the model and the sampler."""
+    """Stands in for the model, and makes the sampler's tokens those of the jobs."""
 
     is_paged = True
 
     def __init__(self, device):
-        self.device, self.texts = device, {}
+        self.device, self.texts, self.num_rows = device, {}, 0
+        self._sampler, self._kernel = Sampler(device, (0,)), torch.zeros(8)
 
-    def forward(self, rows, sampled):
+    def forward(self, batch):
         self.device.occupy(STEP_SECONDS)
+        self.num_rows += len(batch.rows)
+        until = time.thread_time() + LAUNCH_SECONDS
+        while time.thread_time() < until:  # each call lets go of the GIL, as a launch does
+            self._kernel.zero_()
+        return self._kernel
 
-    def sample(self, logits, draws, mask):
-        tokens = [self.texts[sequence][position] for sequence, position, _ in draws]
-        return Samples(self.device.upload(tokens))
-
-
-class XGrammarMatcher(xgrammar.GrammarMatcher):
-    is_complete = True  # the engine asks only at a stop token, and the texts have been checked
-
-
-class XGrammarPool:
-    """XGrammar's batch calls in our pool's place. They block, but the device is already running by then."""
-
-    def __init__(self):
-        self._batch = xgrammar.BatchGrammarMatcher(max_threads=ma.MaskPool().num_threads + 1)
-
-    def submit(self, matchers, mask, *, tokens):
-        self._work = matchers, mask, tokens
-        return self
-
-    def wait(self):
-        matchers, mask, tokens = self._work
-        rows = [row for row, matcher in enumerate(matchers) if matcher is not None]
-        moved = [row for row in rows if tokens[row] >= 0]
-        assert all(self._batch.batch_accept_token([matchers[r] for r in moved], [tokens[r] for r in moved]))
-        if len(rows) < 8:  # starting its threads costs more than a few masks
-            for row in rows:
-                matchers[row].fill_next_token_bitmask(mask, row)
-        else:
-            self._batch.batch_fill_next_token_bitmask(
-                [matchers[r] for r in rows], torch.from_numpy(mask), rows
-            )
-        return {}
+    def sample(self, logits, draws, masks):
+        self._sampler.sample(torch.zeros(len(draws), 32), draws, None if masks is None else masks[:, :1])
+        texts = self.texts
+        return Samples(self.device.upload([texts[draw.row.sequence][draw.position] for draw in draws]))
 
 
-def step_seconds(vocabulary, batch, num_steps, jobs, pool, overlap):
-    """The mean step with the batch kept full. `jobs` are (a text's tokens, a maker of its matcher)."""
+def measure(vocabulary, batch, num_steps, jobs, overlap):
+    """With the batch kept full: the mean step in seconds, and the share of seats that had a row in it."""
     device, recorder = Accelerator(), Recorder()
     replay = Replay(device)
     scheduler = Scheduler(1 << 16, recorder, max_sequences=batch, max_step_tokens=4096)
-    masker = Masker(pool, device, vocabulary, recorder)
-    engine = Engine(scheduler, replay, replay, masker, device, recorder, overlap)
+    lookahead = Lookahead(vocabulary, device, batch, ma.MaskPool().num_threads if overlap else 0)
+    engine = Engine(scheduler, replay, replay, lookahead, device, recorder, vocabulary.stop_tokens, overlap)
+    finished = []
 
-    def finished(sequence):
-        assert sequence.ending == "stop", sequence.error
+    def submit():
+        """As a caller does, on a thread of its own: so it is done before the clock starts."""
+        tokens, compiled = next(jobs)
+        sequence = Sequence(Text(tokens[:1], SAMPLING, vocabulary, 1 << 20), SAMPLING)
+        sequence.matcher, sequence.on_finish = compiled and compiled.matcher(), finished.append
+        replay.texts[sequence] = [*tokens, 0]  # the step that a stop wastes samples too
+        engine.add(sequence)
+        return len(tokens)
 
-    def step():
-        while len(scheduler.running) + len(scheduler.waiting) < batch:
-            tokens, new_matcher = next(jobs)
-            sequence = Sequence([0], Sampling(max_tokens=len(tokens) + 1), vocabulary, max_context=1 << 20)
-            sequence.matcher, sequence.on_finish = new_matcher(), finished
-            replay.texts[sequence] = [0, *tokens, 0]  # the prompt, the text, and the step that a stop wastes
-            engine.add(sequence)
+    # Enough wait to keep the batch full, even if two tokens in three are forced.
+    for _ in range(batch):
+        submit()
+    num_tokens = 0
+    while num_tokens < 3 * batch * (num_steps + 30):
+        num_tokens += submit()
+    for _ in range(30):  # the first requests all start at once
         engine.step()
+    recorder.reset()
+    replay.num_rows, start = 0, time.perf_counter()
+    while recorder.steps < num_steps:
+        engine.step()
+    seconds = (time.perf_counter() - start) / num_steps
+    assert len(list(engine.seats)) > batch, "the jobs ran out"
+    for sequence in finished:
+        assert sequence.text.tokens == replay.texts[sequence][:-1], sequence.text.error
+    return seconds, replay.num_rows / (batch * num_steps)
 
-    for _ in range(3):  # the buffers are allocated, and the device's queue fills
-        step()
-    start = time.perf_counter()
-    done = 0
-    while done < num_steps and time.perf_counter() - start < 1.5 * num_steps * STEP_SECONDS:
-        step()
-        done += 1
-    return (time.perf_counter() - start) / done
+
+def as_written(text, matcher, encode):
+    """The tokens of a text, with jumps taken where the generator takes them. None if it does not fit."""
+    vocabulary, tokens, done = matcher.vocabulary, [], 0
+    own = encode(text)
+    starts = itertools.accumulate((len(vocabulary.token_bytes(token)) for token in own), initial=0)
+    token_at, data = dict(zip(starts, own, strict=False)), text.encode()
+    while True:
+        forced = matcher.forced_tokens()
+        matcher.accept_all(forced)
+        tokens += forced
+        done += len(vocabulary.decode(forced))
+        if done == len(data):
+            return [*tokens, vocabulary.stop_tokens[0]] if matcher.is_complete else None
+        token = token_at.get(done)
+        if vocabulary.decode(tokens) != data[:done] or token is None or not matcher.accept(token):
+            return None
+        tokens.append(token)
+        done += len(vocabulary.token_bytes(token))
 
 
-def workload(vocabulary, encoding):
-    """Corpus schemas in a seeded order: (a valid text's tokens, the grammar)."""
-    cases = list(load_cases())
+def workload(cases):
+    """Corpus schemas in a seeded order."""
+    vocabulary, encoding = llama_vocabulary()
     random.Random(0).shuffle(cases)
     for case in cases:
-        valid = [test["data"] for test in case["tests"] if test["valid"]]
-        if not valid:
-            continue
-        tokens = [
-            *encoding.encode_ordinary(json.dumps(valid[0], ensure_ascii=False)),
-            *vocabulary.stop_tokens,
-        ]
-        with suppress(ma.GrammarError):
-            grammar = ma.json_schema(case["schema"], whitespace="flexible")
-            if ma.compile(grammar, vocabulary).matcher().accept_all(tokens):
-                yield tokens, grammar
+        for data in [test["data"] for test in case["tests"] if test["valid"]][:1]:
+            with suppress(ma.GrammarError):
+                grammar = ma.json_schema(case["schema"])
+                matcher = ma.compile(grammar, vocabulary).matcher()
+                if tokens := as_written(
+                    json.dumps(data, ensure_ascii=False), matcher, encoding.encode_ordinary
+                ):
+                    yield Job([0, *tokens], grammar)
 
 
-def peer_workload(jobs, vocabulary):
-    """XGrammar takes minutes to compile them all, so it gets the small ones without patterns or lengths."""
-    compiler = xgrammar.GrammarCompiler(xgrammar_tokenizer(vocabulary))
-    for tokens, grammar in jobs:
-        schema = json.dumps(grammar.schema)
-        if len(schema) < 2500 and not re.search('"(pattern|format|m..Length|m..Items)', schema):
-            with suppress(RuntimeError):
-                compiled = compiler.compile_json_schema(schema)
-                if all(map(xgrammar.GrammarMatcher(compiled).accept_token, tokens)):
-                    yield tokens, partial(XGrammarMatcher, compiled)
+def served(warm_up, measured):
+    """A vocabulary that has served the first jobs, and the others compiled for it."""
+    vocabulary, _ = llama_vocabulary()
+    mask = vocabulary.new_mask()
+    for tokens, grammar in warm_up:
+        matcher = ma.compile(grammar, vocabulary).matcher()
+        for token in tokens[1:]:
+            matcher.fill_mask(mask)
+            matcher.accept(token)
+    return vocabulary, itertools.cycle([(tokens, ma.compile(each, vocabulary)) for tokens, each in measured])
 
 
 def plot(overheads, path):
@@ -156,11 +168,9 @@ def plot(overheads, path):
 
     figure, axes = plt.subplots(figsize=(6.4, 3.6), layout="constrained")
     for name, values in overheads.items():
-        style = "o--" if "off" in name else "o-"
-        axes.plot(BATCHES, values, style, color="C0" if "maskahead" in name else "C1", label=name)
+        axes.plot(list(values), list(values.values()), "o--" if "off" in name else "o-", label=name)
     axes.set_xscale("log", base=2)
     axes.set_yscale("symlog", linthresh=2)
-    axes.set_ylim(bottom=-0.5)
     axes.set_xticks(BATCHES, map(str, BATCHES))
     axes.yaxis.set_major_formatter("{x:g}%")
     axes.set(xlabel="batch size", ylabel="longer than an unconstrained step")
@@ -173,49 +183,44 @@ def plot(overheads, path):
 def main():
     warnings.simplefilter("ignore", ma.SchemaWarning)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--batches", type=int, nargs="+", default=BATCHES)
     parser.add_argument("--schemas", type=int, default=1200)
     parser.add_argument(
         "--warm-up", type=int, default=500, help="other schemas that the vocabulary has served"
     )
-    parser.add_argument("--peer-schemas", type=int, default=30)
     parser.add_argument("--plot")
     arguments = parser.parse_args()
-    vocabulary, encoding = llama_vocabulary()
-    found = list(itertools.islice(workload(vocabulary, encoding), arguments.schemas + arguments.warm_up))
-    num_warm = min(arguments.warm_up, len(found) // 2)
-    warm_up, measured = found[:num_warm], found[num_warm:]
-    peer_jobs = list(itertools.islice(peer_workload(measured, vocabulary), arguments.peer_schemas))
-
-    def our_jobs():
-        """One stream for all batch sizes, so no schema comes twice until they have run out."""
-        fresh, _ = llama_vocabulary()
-        mask = fresh.new_mask()
-        for tokens, grammar in warm_up:
-            matcher = ma.compile(grammar, fresh).matcher()
-            for token in tokens:
-                matcher.fill_mask(mask)
-                matcher.accept(token)
-        return itertools.cycle([(tokens, ma.compile(each, fresh).matcher) for tokens, each in measured])
-
-    sides = {
-        "maskahead": (our_jobs(), ma.MaskPool(), True),
-        "maskahead, overlap off": (our_jobs(), ma.MaskPool(0), False),
-        "XGrammar": (itertools.cycle(peer_jobs), XGrammarPool(), True),
-        "XGrammar, overlap off": (itertools.cycle(peer_jobs), XGrammarPool(), False),
-    }
-    free = itertools.cycle([(tokens, lambda: None) for tokens, _ in measured])
-    gc.freeze()  # the corpus is the benchmark's garbage to scan, not the engine's
-    overheads = {name: [] for name in sides}
+    found = list(itertools.islice(workload(load_cases()), arguments.warm_up + arguments.schemas))
+    warm_up, measured = found[: arguments.warm_up], found[arguments.warm_up :]
+    free = itertools.cycle([(tokens, None) for tokens, _ in measured])
+    overheads = {"default": {}, "overlap off": {}}
     print(f"SIMULATED accelerator, {len(measured)} schemas. Overheads are against the same mode.")
-    print("batch  unconstrained ms  (overlap off)  " + "  ".join(sides))
-    for batch in reversed(BATCHES):
-        measure = partial(step_seconds, vocabulary, batch, arguments.steps)
-        base = {overlap: measure(free, ma.MaskPool(0), overlap) for overlap in (True, False)}
-        for name, (jobs, pool, overlap) in sides.items():
-            overheads[name].insert(0, 100 * (measure(jobs, pool, overlap) / base[overlap] - 1))
-        cells = "  ".join(f"{values[0]:+{len(name) - 1}.1f}%" for name, values in overheads.items())
-        print(f"{batch:5}  {base[True] * 1e3:16.2f}  {base[False] * 1e3:13.2f}  {cells}", flush=True)
+    print("mode         batch  unconstrained ms  median overhead  (range)              rows in a step")
+    with torch.inference_mode():
+        for (name, medians), overlap in zip(overheads.items(), (True, False), strict=True):
+            pairs = {batch: [] for batch in arguments.batches}
+            for _ in range(arguments.rounds if overlap else 1):
+                vocabulary, jobs = served(warm_up, measured)
+                gc.collect()
+                gc.freeze()  # the corpus is the benchmark's garbage to scan, not the engine's
+                for batch in sorted(pairs):
+                    sides = [
+                        measure(vocabulary, batch, arguments.steps, side, overlap) for side in (free, jobs)
+                    ]
+                    pairs[batch].append(sides)
+                gc.unfreeze()
+            for batch, runs in pairs.items():
+                longer = [100 * (ours[0] / base[0] - 1) for base, ours in runs]
+                medians[batch] = statistics.median(longer)
+                base_ms = 1e3 * statistics.median(base[0] for base, _ in runs)
+                rows = statistics.median(ours[1] / base[1] for base, ours in runs)
+                spread = f"({min(longer):+.1f}% to {max(longer):+.1f}%)"
+                print(
+                    f"{name:12} {batch:5}  {base_ms:16.2f}  {medians[batch]:+14.1f}%  {spread:20} {rows:.3f}",
+                    flush=True,
+                )
     if arguments.plot:
         plot(overheads, arguments.plot)
 

@@ -9,18 +9,18 @@ import torch
 
 from ..grammars import Vocabulary
 from ..overlap.device import Device, device_at
-from ..overlap.pool import MaskPool
-from .engine import Drafter, Engine
-from .masks import Masker
-from .models import context_of, default_cache_bytes, load_model, load_tokenizer, stop_tokens_of
-from .paged import PagedRunner
-from .pages import PAGE_SIZE
-from .probe import Choice, Probe
-from .sampler import Sampler
+from ..overlap.lookahead import Lookahead
+from ..overlap.pool import checked_num_threads
+from .engine.drafts import Drafter, DraftModel, PromptLookup
+from .engine.pages import PAGE_SIZE
+from .engine.sampler import Sampler
+from .engine.scheduler import Scheduler
+from .engine.statistics import Recorder
+from .engine.step import Engine
+from .models.loading import context_of, default_cache_bytes, load_model, load_tokenizer, stop_tokens_of
+from .models.paged import PagedRunner
+from .models.probe import Choice, Probe
 from .sampling import check_whole
-from .scheduler import Scheduler
-from .speculation import DraftModel, PromptLookup
-from .statistics import Recorder
 
 # Sequences and tokens in a step. A CPU gains nothing from more, and a long step delays every running request.
 _CPU_BUDGET, _ACCELERATOR_BUDGET = (64, 512), (256, 4096)
@@ -59,7 +59,7 @@ def assemble(
     for name, value in {**sizes, "max_context": max_context, "draft_tokens": draft_tokens}.items():
         if value is not None:
             check_whole(name, value, 1)
-    pool = MaskPool(mask_threads if overlap else 0)
+    num_threads = checked_num_threads(mask_threads if overlap else 0)
 
     model = load_model(source, None if isinstance(device, Device) else device, dtype, model_options)
     tokenizer = load_tokenizer(tokenizer, source, model_options)
@@ -91,23 +91,30 @@ def assemble(
             if isinstance(runner, PagedRunner):
                 runner.resize(num_pages)
 
-    recorder = Recorder()
-    sampler = Sampler(device, vocabulary.stop_tokens)
-    drafter: Drafter | None = PromptLookup(recorder) if draft == "lookup" else None
-    if len(runners) > 1 and isinstance(runners[1], PagedRunner):
-        drafter = DraftModel(runners[1], sampler, Masker(pool, device, vocabulary, recorder), recorder)
+    recorder, stops = Recorder(), vocabulary.stop_tokens
+    sampler = Sampler(device, stops)
+    paged = runners[0].is_paged
     scheduler = Scheduler(
         num_pages,
         recorder,
         max_sequences=max_sequences,
         max_step_tokens=max_step_tokens or budget[1],
-        draft_tokens=draft_tokens if drafter else 0,
-        paged=runners[0].is_paged,
+        paged=paged,
     )
-    masker = Masker(pool, device, vocabulary, recorder)
+    num_slots = max_sequences * (1 if draft is None else 1 + draft_tokens)
+    lookahead = Lookahead(vocabulary, device, num_slots, num_threads)
+    drafter: Drafter | None = None
+    if len(runners) > 1:
+        drafter = DraftModel(scheduler, lookahead, recorder, stops, draft_tokens, runners[1], sampler)
+    elif draft == "lookup":
+        drafter = PromptLookup(scheduler, lookahead, recorder, stops, draft_tokens)
+    # What to compute next cannot be planned around an unseen token with drafts, or without pages.
+    may_run_ahead = overlap and paged and drafter is None
     capacity = num_pages * PAGE_SIZE
     return Parts(
-        engine=Engine(scheduler, runners[0], sampler, masker, device, recorder, overlap, drafter),
+        engine=Engine(
+            scheduler, runners[0], sampler, lookahead, device, recorder, stops, may_run_ahead, drafter
+        ),
         model=model,
         tokenizer=tokenizer,
         vocabulary=vocabulary,

@@ -22,15 +22,16 @@ import torch
 from ..grammars import Vocabulary, as_grammar
 from ..overlap.device import Device
 from .assembly import assemble
-from .bulk import progress_bar
 from .compiling import Compiled, Compiler
-from .loop import StepLoop
-from .prompt_encoding import Prompt, PromptEncoder, check_batch
+from .engine.loop import StepLoop
+from .engine.sequence import Scores, Sequence, noise_key
+from .engine.statistics import Statistics
+from .engine.text import Text
+from .progress import progress_bar
+from .prompts import Prompt, PromptEncoder, check_batch
 from .request import Request
 from .results import Chunk, Classification, Result
 from .sampling import Sampling, check_whole
-from .sequence import Sequence
-from .statistics import Statistics
 
 
 class Generator:
@@ -201,6 +202,10 @@ class Generator:
         self._compiler.close()
         self._readers.shutdown(wait=False)
 
+    def check_open(self) -> None:
+        """Raises if the generator has been closed, or has stopped."""
+        self._loop.check_open()
+
     def __enter__(self) -> Generator:
         return self
 
@@ -214,7 +219,7 @@ class Generator:
     def _request(
         self, prompt: Any, sampling: Sampling, answer: list[int] | None = None, *, sample_index: int = 0
     ) -> Request:
-        request = Request()
+        request = Request(self.vocabulary)
         try:
             tokens = self._encoder.encode(prompt)
             if len(tokens) + (len(answer) if answer else 1) > self.max_context:
@@ -225,11 +230,15 @@ class Generator:
         except Exception as error:
             request.fail(error)
             return request
-        request.sequence = sequence = Sequence(
-            tokens, sampling, self.vocabulary, max_context=self.max_context, sample_index=sample_index
-        )
-        if answer:
-            sequence.dictate(answer)
+        text = Text(tokens, sampling, self.vocabulary, self.max_context)
+        request.sequence = sequence = Sequence(text, sampling, noise_key(sampling.seed, sample_index, tokens))
+        sequence.jumps = self.jump_forward
+        if sampling.logprobs is not None:
+            sequence.scores = Scores(sampling.logprobs)
+        if answer and sequence.scores is not None:
+            text.tokens += answer
+            text.ending = "stop"
+            sequence.scores.note(text, text.num_prompt)
         sequence.on_finish = partial(self._hand_back, request)
         request.future.add_done_callback(partial(_on_done, weakref.ref(self._loop), weakref.ref(sequence)))
         return request
@@ -257,7 +266,7 @@ class Generator:
         if grammar is not None:
             try:
                 request.compiled = grammar.result()
-                request.sequence.constrain(request.compiled.grammar.matcher(), jump_forward=self.jump_forward)
+                request.sequence.matcher = request.compiled.grammar.matcher()
             except Exception as error:
                 request.fail(error)
                 return []

@@ -12,14 +12,15 @@ from contextlib import suppress
 from dataclasses import replace
 from queue import SimpleQueue
 
-from ..grammars import PartialReader
+from ..grammars import PartialReader, Vocabulary
 from .compiling import Compiled
+from .engine.sequence import Sequence
 from .results import Chunk, RequestStatistics, Result
-from .sequence import Sequence
 
 
 class Request:
-    def __init__(self) -> None:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
         # It stays pending while it runs, which is what lets `cancel` succeed.
         self.future: Future[Result] = Future()
         self.sequence: Sequence | None = None
@@ -31,7 +32,7 @@ class Request:
     def finish(self, sequence: Sequence) -> None:
         if self.future.cancelled():
             return
-        result = _raw_result(sequence)
+        result = _raw_result(sequence, self.vocabulary)
         try:
             self._resolve(self._read(result, sequence))
         except Exception as error:
@@ -50,8 +51,8 @@ class Request:
         while (length := lengths.get()) is not None:
             sequence = self.sequence
             assert sequence is not None
-            new_tokens = sequence.tokens[max(seen, sequence.num_prompt) : length]
-            text += decoder.decode(sequence.vocabulary.decode(new_tokens))
+            new_tokens = sequence.text.tokens[max(seen, sequence.text.num_prompt) : length]
+            text += decoder.decode(self.vocabulary.decode(new_tokens))
             seen = length
             safe = text[: len(text) - _held_back(text, sequence.sampling.stop)]
             if len(safe) > len(shown):
@@ -79,18 +80,18 @@ class Request:
             return replace(
                 result, error=ValueError(f"{cause}: {fix}, or bound the answer's strings and lists")
             )
-        if sequence.stop_offset is not None and not self._is_whole(sequence):
+        if sequence.text.stop_offset is not None and not self._is_whole(sequence):
             raise ValueError("a stop string came before the constraint was met: leave out stop=")
         reader = self.compiled.reader
         return replace(result, value=reader.parse(result.text), reasoning=reader.reasoning(result.text))
 
     def _is_whole(self, sequence: Sequence) -> bool:
         """Whether the output before its stop string meets the constraint."""
-        assert self.compiled is not None and sequence.stop_offset is not None
-        vocabulary = sequence.vocabulary
+        assert self.compiled is not None and sequence.text.stop_offset is not None
+        vocabulary = self.vocabulary
         matcher = self.compiled.grammar.matcher()
-        left = sequence.stop_offset
-        for token in sequence.tokens[sequence.num_prompt :]:
+        left = sequence.text.stop_offset
+        for token in sequence.text.tokens[sequence.text.num_prompt :]:
             piece = vocabulary.decode([token])
             if len(piece) > left:
                 break
@@ -103,28 +104,29 @@ class Request:
         )
 
 
-def _raw_result(sequence: Sequence) -> Result:
-    vocabulary = sequence.vocabulary
-    tokens = sequence.tokens[sequence.num_prompt :]
+def _raw_result(sequence: Sequence, vocabulary: Vocabulary) -> Result:
+    timings, scores = sequence.timings, sequence.scores
+    scored = range(sequence.text.num_prompt, sequence.text.num_unsteered)
+    tokens = sequence.text.tokens[sequence.text.num_prompt :]
     written = tokens[:-1] if tokens and tokens[-1] in vocabulary.stop_tokens else tokens
-    text = _whole_characters(vocabulary.decode(written)[: sequence.stop_offset])
+    text = _whole_characters(vocabulary.decode(written)[: sequence.text.stop_offset])
     steered = ""
-    if sequence.num_steered:
-        steered = text[len(_whole_characters(vocabulary.decode(written[: -sequence.num_steered]))) :]
-    has_sampled = sequence.first_token_time > 0
+    if sequence.text.num_steered:
+        steered = text[len(_whole_characters(vocabulary.decode(written[: -sequence.text.num_steered]))) :]
+    has_sampled = timings.first_token > 0
     return Result(
         text=text,
-        finish_reason=sequence.ending or "error",
-        error=sequence.error,
+        finish_reason=sequence.text.ending or "error",
+        error=sequence.text.error,
         steered=steered,
         tokens=tokens,
-        logprobs=sequence.logprobs,
+        logprobs=None if scores is None else [scores.known[at] for at in scored if at in scores.known],
         statistics=RequestStatistics(
-            prompt_tokens=sequence.num_prompt,
-            cached_tokens=sequence.num_cached,
-            jumped_tokens=sequence.num_jumped,
-            time_to_first_token=sequence.first_token_time - sequence.arrival_time if has_sampled else None,
-            time_to_last_token=sequence.last_token_time - sequence.arrival_time if has_sampled else None,
+            prompt_tokens=sequence.text.num_prompt,
+            cached_tokens=sequence.table.num_cached or 0,
+            jumped_tokens=sequence.text.num_jumped,
+            time_to_first_token=timings.first_token - timings.arrival if has_sampled else None,
+            time_to_last_token=timings.last_token - timings.arrival if has_sampled else None,
         ),
     )
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Literal
 
 MAX_TOP_LOGPROBS = 100
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Sampling:
     max_tokens: int = 1024
     min_tokens: int = 0
@@ -63,6 +64,11 @@ class Sampling:
             if name not in names:
                 raise TypeError(f"unknown option {name!r} for one request: use {', '.join(names)}")
         return cls(**options)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the likeliest allowed token is all that is asked for."""
+        return not (self.temperature or self.min_tokens or self.has_penalty)
 
     @property
     def has_penalty(self) -> bool:

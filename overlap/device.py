@@ -38,7 +38,7 @@ class Device:
     def host_buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device="cpu")
 
-    def twin(self, host: torch.Tensor) -> torch.Tensor:
+    def buffer_like(self, host: torch.Tensor) -> torch.Tensor:
         """A buffer on the device for `copy_in` to fill from `host`."""
         return host if self.place.type == "cpu" else torch.empty_like(host, device=self.place)
 

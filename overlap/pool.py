@@ -43,12 +43,8 @@ class MaskPool:
     """Persistent threads that sleep between jobs. With no threads, `wait` does all the work."""
 
     def __init__(self, num_threads: int | None = None) -> None:
-        if num_threads is None:
-            num_threads = max(1, min(8, _usable_cores() - 1))
-        if not 0 <= num_threads <= 1024:
-            raise ValueError(f"num_threads must be from 0 to 1024, not {num_threads}")
-        self.num_threads = num_threads
-        self._native = _core.Pool(num_threads)
+        self.num_threads = checked_num_threads(num_threads)
+        self._native = _core.Pool(self.num_threads)
 
     def submit(
         self,
@@ -88,5 +84,11 @@ class MaskPool:
             self._native.prefetch(matcher.cursor)
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def checked_num_threads(num_threads: int | None) -> int:
+    """By default, one for each core but the caller's."""
+    if num_threads is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return max(1, min(8, cores - 1))
+    if not 0 <= num_threads <= 1024:
+        raise ValueError(f"num_threads must be from 0 to 1024, not {num_threads}")
+    return num_threads

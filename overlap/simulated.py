@@ -7,6 +7,7 @@ out a wait reads stale data here every time, where on real hardware it would onl
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -44,11 +45,12 @@ class SimulatedDevice(Device):
         self.bytes_per_second = bytes_per_second
         self._main_free = self._side_free = 0.0
         self._outgoing: deque[tuple[float, torch.Tensor, torch.Tensor]] = deque()
+        self._delivering = threading.Lock()
 
     def occupy(self, seconds: float) -> None:
         self._main_free = max(self._main_free, time.perf_counter()) + seconds
 
-    def twin(self, host: torch.Tensor) -> torch.Tensor:
+    def buffer_like(self, host: torch.Tensor) -> torch.Tensor:
         return torch.zeros_like(host)
 
     def record(self) -> Event:
@@ -74,6 +76,7 @@ class SimulatedDevice(Device):
         return target
 
     def _deliver(self, until: float) -> None:
-        while self._outgoing and self._outgoing[0][0] <= until:
-            _, target, source = self._outgoing.popleft()
-            target.numpy()[...] = source.numpy()
+        with self._delivering:  # two threads may wait for one event
+            while self._outgoing and self._outgoing[0][0] <= until:
+                _, target, source = self._outgoing.popleft()
+                target.numpy()[...] = source.numpy()

@@ -7,7 +7,7 @@ and stop before the place where what the model writes next could change the cut.
 from __future__ import annotations
 
 import codecs
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, takewhile
 from typing import TYPE_CHECKING
 
 from ..errors import MatcherError
@@ -23,7 +23,8 @@ def forced_tokens(matcher: Matcher) -> list[int]:
     vocabulary, cursor = matcher.vocabulary, matcher.cursor
     if vocabulary.encode is None or not (forced := cursor.forced_bytes()):
         return []
-    tokens = _cut_after(cursor.last_tokens(_CONTEXT_TOKENS), forced, vocabulary)
+    pieces = takewhile(bool, map(vocabulary.token_bytes, reversed(cursor.last_tokens(_CONTEXT_TOKENS))))
+    tokens = cut_after(b"".join(reversed(list(pieces))), forced, vocabulary)
     ends = [0, *accumulate(len(vocabulary.token_bytes(token)) for token in tokens)]
     first = ends[max(0, len(tokens) - _CONTEXT_TOKENS)]
     settled = next((start for start in range(first, ends[-1]) if cursor.can_span(forced, start)), ends[-1])
@@ -34,9 +35,13 @@ def forced_tokens(matcher: Matcher) -> list[int]:
 def closing_tokens(matcher: Matcher) -> list[int]:
     if matcher.is_stopped or matcher.is_complete:
         return []
-    vocabulary = matcher.vocabulary
+    return spell(matcher.cursor.completion(), matcher.vocabulary)
+
+
+def spell(completion: list[bytes | int], vocabulary: Vocabulary) -> list[int]:
+    """Tokens for runs of bytes, among tokens that are given by id."""
     out: list[int] = []
-    for _, steps in groupby(matcher.cursor.completion(), type):
+    for _, steps in groupby(completion, type):
         run = list(steps)
         text = b"".join(step for step in run if isinstance(step, bytes))
         out += [step for step in run if isinstance(step, int)]
@@ -46,13 +51,8 @@ def closing_tokens(matcher: Matcher) -> list[int]:
     return out
 
 
-def _cut_after(before: list[int], text: bytes, vocabulary: Vocabulary) -> list[int]:
-    """Tokens for as much of `text` as possible, cut as they would be after the tokens `before`."""
-    context = b""
-    for token in reversed(before):
-        if not (piece := vocabulary.token_bytes(token)):
-            break
-        context = piece + context
+def cut_after(context: bytes, text: bytes, vocabulary: Vocabulary) -> list[int]:
+    """Tokens for as much of `text` as possible, cut as they would be after `context`."""
     context = context.lstrip(_CONTINUATION_BYTES)
     if context:
         tokens = _cut(context + text, vocabulary)

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ...decoding.bulk import JobError, run_job
 from ...decoding.sampling import Sampling
+from ...decoding.tasks.bulk import JobError, run_job
 from .constraint import JsonOptions, choose_constraint
 from .options import Choices, Encoding, ExtraKeys, KeyOrder, Order, Regex, Spacing, Strict, Whitespace
 from .prompts import PromptRow, read_prompts

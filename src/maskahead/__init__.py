@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .decoding.bulk import as_finished as as_finished
-    from .decoding.bulk import read_job as read_job
-    from .decoding.bulk import run_job as run_job
+    from .decoding.tasks.bulk import as_finished as as_finished
+    from .decoding.tasks.bulk import read_job as read_job
+    from .decoding.tasks.bulk import run_job as run_job
     from .decoding.generator import Generator as Generator
     from .decoding.results import GenerationError as GenerationError
     from .decoding.results import Result as Result
-    from .decoding.structured import structured as structured
+    from .decoding.tasks.structured import structured as structured
     from .grammars import CompiledGrammar as CompiledGrammar
     from .grammars import Grammar as Grammar
     from .grammars import GrammarError as GrammarError
@@ -58,7 +58,7 @@ _HOMES = {
     "ToolCall": "grammars.tags",
     "Vocabulary": "grammars",
     "apply_mask": "overlap.apply",
-    "as_finished": "decoding.bulk",
+    "as_finished": "decoding.tasks.bulk",
     "choice": "grammars.regex",
     "compile": "grammars",
     "fsm": "grammars.regex",
@@ -67,11 +67,11 @@ _HOMES = {
     "lark": "grammars.cfg",
     "limit_caches": "grammars",
     "literal": "grammars.text",
-    "read_job": "decoding.bulk",
+    "read_job": "decoding.tasks.bulk",
     "regex": "grammars.regex",
-    "run_job": "decoding.bulk",
+    "run_job": "decoding.tasks.bulk",
     "structural_tag": "grammars.tags",
-    "structured": "decoding.structured",
+    "structured": "decoding.tasks.structured",
     "text": "grammars.text",
     "token": "grammars.text",
     "tools": "grammars.tags",

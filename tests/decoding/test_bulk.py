@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 import maskahead as ma
-from maskahead.decoding import bulk
+from maskahead.decoding.tasks import bulk
 from tests.decoding import tiny
 
 PROMPTS = [f"prompt {number}" for number in range(5)]

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -17,7 +18,7 @@ import pytest
 import torch
 
 import maskahead as ma
-from maskahead.decoding.pages import PAGE_SIZE
+from maskahead.decoding.engine.pages import PAGE_SIZE
 from tests.decoding import tiny
 
 PAGE_BYTES = PAGE_SIZE * 2 * 2 * 2 * 8 * 4  # layers, keys and values, heads, width, float32
@@ -158,6 +159,17 @@ def test_a_shared_prefix_is_computed_once_within_a_batch(model):
         assert llm.statistics().steps == 4
     assert [result.statistics.cached_tokens for result in results] == [0, 64, 64, 64, 64, 64]
     assert [result.tokens for result in results] == [tiny.greedy(model, prompt, 4) for prompt in prompts]
+
+
+def test_a_prefix_that_ends_inside_a_page_is_reused_to_the_token(model):
+    shared = list(range(100, 121))
+    prompts = [[*shared, 7, 8, 9], [*shared, 7, 5], [*shared[:3], 6], [*shared, 7, 8, 9]]
+    with ma.Generator(model, tiny.tokenizer()) as llm:
+        results = [llm.generate([prompt], max_tokens=4)[0] for prompt in prompts]
+        (longer,) = llm.generate([prompts[0] + results[0].tokens], max_tokens=4)
+    assert [result.statistics.cached_tokens for result in (*results, longer)] == [0, 22, 3, 23, 27]
+    assert [result.tokens for result in results] == [tiny.greedy(model, prompt, 4) for prompt in prompts]
+    assert longer.tokens == tiny.greedy(model, prompts[0], 8)[4:]
 
 
 def test_the_callers_model_is_left_as_it_was():
@@ -316,16 +328,15 @@ def test_no_page_is_lost_after_a_thousand_mixed_requests(device):
 
 
 def test_closing_fails_what_is_unfinished():
-    model, entered, go_on = tiny.model(), threading.Event(), threading.Event()
-    llm = ma.Generator(model, tiny.tokenizer())
-    model.model.norm.register_forward_hook(lambda *_: (entered.set(), go_on.wait(), None)[-1])
-    future = llm.submit([5], min_tokens=200)
+    model, entered = tiny.model(), threading.Event()
+    llm = ma.Generator(model, tiny.tokenizer(), max_sequences=1)
+    # Left alone, the two requests would take 20 seconds and finish.
+    model.model.norm.register_forward_hook(lambda *_: (entered.set(), time.sleep(0.05), None)[-1])
+    running, waiting = (llm.submit([5], min_tokens=200, max_tokens=200) for _ in range(2))
     entered.wait()
-    with llm._loop._changed:
-        go_on.set()
-        llm._loop._refusal = "the generator is closed"
     llm.close()
-    assert "closed" in str(future.result().error)
+    for result in (running.result(), waiting.result()):
+        assert result.finish_reason == "error" and "closed" in str(result.error) and len(result.tokens) < 200
     with pytest.raises(RuntimeError, match="closed"):
         llm.generate(["a"])
 

@@ -6,7 +6,7 @@ import pytest
 import transformers
 
 import maskahead as ma
-from maskahead.decoding.prompt_encoding import PromptEncoder
+from maskahead.decoding.prompts import PromptEncoder
 from tests.decoding import tiny
 from tests.matchers.test_vocabularies import byte_fallback, load, mistral_file
 from tests.support import skip_before

@@ -11,9 +11,11 @@ import torch
 from transformers import MinPLogitsWarper, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import maskahead as ma
-from maskahead.decoding.sampler import Sampler
+from maskahead.decoding.engine.batch import Draw, Row
+from maskahead.decoding.engine.sampler import Sampler
+from maskahead.decoding.engine.sequence import Sequence, noise_key
+from maskahead.decoding.engine.text import Text
 from maskahead.decoding.sampling import Sampling
-from maskahead.decoding.sequence import Draw, Sequence
 from maskahead.overlap.device import Device
 from tests.decoding import tiny
 
@@ -36,7 +38,7 @@ def stock_logprobs(model, prompt, answer):
         return model(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 :].log_softmax(-1)
 
 
-@pytest.mark.parametrize("vary", ["seed", "position"])
+@pytest.mark.parametrize("vary", ["seed", "position", "prompt"])
 @pytest.mark.parametrize(
     ("options", "warpers"),
     [
@@ -60,11 +62,13 @@ def test_samples_follow_the_distribution(llm, options, warpers, vary):
         expected = warper(None, expected)
     expected = expected.softmax(-1)[0] * count
 
-    def sequence(seed):
-        return Sequence([0], Sampling(temperature=0.8, seed=seed, **options), llm.vocabulary, max_context=9)
+    sampling = Sampling(temperature=0.8, **options)
 
-    one = sequence(0)
-    draws = [Draw(sequence(i), 1) if vary == "seed" else Draw(one, 1 + i) for i in range(count)]
+    def draw(seed=0, position=0, prompt=0):
+        sequence = Sequence(Text([0], sampling, llm.vocabulary, 9), sampling, noise_key(seed, 0, [prompt]))
+        return Draw(Row(sequence, 0, 1, [0]), 1 + position, slot=0)
+
+    draws = [draw(**{vary: number}) for number in range(count)]
     tokens = Sampler(Device(), ()).sample(logits.repeat(count, 1), draws, None).tokens
     seen = torch.bincount(tokens, minlength=23)
     assert ((seen - expected).abs() <= 4 * expected.sqrt()).all()

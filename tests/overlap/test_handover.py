@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from maskahead.overlap.device import CudaDevice, Device
-from maskahead.overlap.handover import Download, MaskBuffers
+from maskahead.overlap.handover import Download, MaskBuffer
 from maskahead.overlap.simulated import SimulatedDevice
 
 DEVICES = [
@@ -21,39 +21,34 @@ DEVICES = [
 def test_simulated_copies_land_only_when_they_are_waited_for():
     device = SimulatedDevice()
     host = torch.ones(3, dtype=torch.int32)
-    twin = device.twin(host)
-    copied = device.copy_in(twin, host, after=device.record())
-    assert twin.tolist() == [0, 0, 0]
+    copy = device.buffer_like(host)
+    copied = device.copy_in(copy, host, after=device.record())
+    assert copy.tolist() == [0, 0, 0]
     device.wait(copied)
-    back = device.copy_out(twin)
+    back = device.copy_out(copy)
     assert back.tolist() == [-1, -1, -1]
     device.record().synchronize()
     assert back.tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("make", DEVICES)
-def test_each_step_reads_its_own_masks_however_far_the_host_runs_ahead(make):
+def test_each_step_reads_its_own_masks(make):
     device = make()
-    buffers, downloads = MaskBuffers(device, num_words=5), []
-    sizes = [1, 3, 3, 2, 9, 4, 40, 1]
-    for step, size in enumerate(sizes):
-        buffers.next(size)[:] = step + 1
-        with buffers.on_device() as mask:
-            downloads.append(Download(device, [mask.clone()]))
-    for step, (size, download) in enumerate(zip(sizes, downloads, strict=True)):
-        assert download.wait() == [np.full((size, 5), step + 1).tolist()]
+    buffer = MaskBuffer(device, num_rows=40, num_words=5)
+    for step, size in enumerate([1, 3, 3, 2, 9, 4, 40, 1], 1):
+        buffer.host[:size] = step
+        with buffer.on_device(size) as masks:
+            download = Download(device, [masks.clone()])
+        assert np.array_equal(download.wait()[0], np.full((size, 5), step))
 
 
-def test_a_buffer_is_not_overwritten_before_its_reader_has_run():
+def test_masks_land_beside_the_model_but_not_before_the_last_ones_were_read():
     device = SimulatedDevice()
-    buffers, landed, read = MaskBuffers(device, num_words=5), [], []
-    for _ in range(4):
-        device.occupy(1000.0)  # nothing below may block on this: the host is two steps ahead at most
-        buffers._other.copied = None
-        buffers.next(1)
-        with buffers.on_device():
-            landed.append(buffers._current.copied.time)
+    buffer, landed, read = MaskBuffer(device, num_rows=1, num_words=5), [], []
+    for _ in range(3):
+        device.occupy(1000.0)  # the model: nothing below may block on it
+        with buffer.on_device(1):
+            landed.append(device._side_free)
             device.occupy(1.0)
         read.append(device.record().time)
-    assert landed[1] < read[0], "the second buffer is filled beside the model"
-    assert landed[2] > read[0] and landed[3] > read[1]
+    assert all(read[step - 1] < landed[step] < read[step] - 999 for step in (1, 2))

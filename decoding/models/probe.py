@@ -13,15 +13,16 @@ from typing import Any
 
 import torch
 
-from ..grammars import Vocabulary
-from ..overlap.device import Device
-from .engine import Runner
+from ...grammars import Vocabulary
+from ...overlap.device import Device
+from ..engine.batch import Batch, Row, Runner
+from ..engine.pages import PAGE_SIZE
+from ..engine.sequence import Sequence
+from ..engine.text import Text
+from ..sampling import Sampling
 from .padded import PaddedRunner
-from .paged import NotPageable, PagedRunner, twin_of
-from .pages import PAGE_SIZE
-from .sampling import Sampling
-from .scheduler import Row
-from .sequence import Sequence
+from .paged import NotPageable, PagedRunner
+from .views import private_view
 
 logger = logging.getLogger("maskahead")
 
@@ -49,7 +50,7 @@ class Probe:
         self._max_context = max_context
         rng = random.Random(0)
         self._texts = [[rng.randrange(num_tokens) for _ in range(length)] for length in _LENGTHS]
-        stock = twin_of(model)
+        stock = private_view(model)
         self._expected = []
         for text in self._texts:
             tokens = device.upload([text])
@@ -74,7 +75,8 @@ class Probe:
         self, runner: Runner, schedule: tuple[tuple[int, int], ...], vocabulary: Vocabulary
     ) -> str | None:
         sequences = [
-            Sequence(text, Sampling(), vocabulary, max_context=self._max_context) for text in self._texts
+            Sequence(Text(text, Sampling(), vocabulary, self._max_context), Sampling())
+            for text in self._texts
         ]
         for sequence, pages in zip(sequences, _PAGES, strict=True):
             sequence.table.pages = pages
@@ -82,13 +84,16 @@ class Probe:
         starts = (0, 0)
         for ends in schedule:
             spans = list(zip(starts, ends, strict=True))
-            rows = [Row(sequence, a, b, b - a) for sequence, (a, b) in zip(sequences, spans, strict=True)]
+            rows = [
+                Row(sequence, a, b, [*range(a, b)]) for sequence, (a, b) in zip(sequences, spans, strict=True)
+            ]
             expected = torch.cat([logits[a:b] for logits, (a, b) in zip(self._expected, spans, strict=True)])
             try:
-                difference = runner.forward(rows, None).float() - expected
+                difference = runner.forward(Batch(rows)).float() - expected
             except NotPageable as error:
                 return str(error)
-            except Exception as error:
+            except Exception as error:  # a model that this runner does not suit may raise anything
+                logger.info("%s fails on this model", type(runner).__name__, exc_info=True)
                 return f"it raises {error!r}"
             usable = expected > -1e30  # some models ban tokens in their forward pass, or give NaN for some
             error_share = float(

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
+import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
 
+from ...overlap.lookahead import Lookahead
 from .pages import PagePool
-from .sequence import Sequence
+from .sequence import Sequence, Timings
 
 WINDOW = 65_536
 MAX_TRACE_EVENTS = 500_000
@@ -74,10 +77,29 @@ class Recorder:
 
     def count(self, sequence: Sequence) -> None:
         self.requests += 1
-        self.prompt_tokens += sequence.num_prompt
-        self.cached_tokens += sequence.num_cached
-        self.output_tokens += len(sequence.tokens) - sequence.num_prompt
-        self.jumped_tokens += sequence.num_jumped
+        text = sequence.text
+        self.prompt_tokens += text.num_prompt
+        self.cached_tokens += sequence.table.num_cached or 0
+        self.output_tokens += len(text.tokens) - text.num_prompt
+        self.jumped_tokens += text.num_jumped
+
+    def time_token(self, timings: Timings, now: float) -> None:
+        if not timings.first_token:
+            timings.first_token = now
+            self.first_token_times.append(now - timings.arrival)
+        elif now > timings.last_token:
+            self.token_gaps.append(now - timings.last_token)
+        timings.last_token = now
+
+    @contextmanager
+    def waiting_for(self, what: str, lookahead: Lookahead) -> Iterator[None]:
+        start = time.monotonic_ns()
+        yield
+        end = time.monotonic_ns()
+        self.mask_wait_ns += end - start
+        self.span(f"wait for {what}", start, end)
+        for thread, begun, ended in lookahead.take_spans():
+            self.span("masks", begun, ended, thread)
 
     def span(self, name: str, start_ns: int, end_ns: int, track: int = MODEL_TRACK, **details: int) -> None:
         if (events := self.events) is not None:

@@ -17,14 +17,15 @@ from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 from typing_extensions import get_type_hints
 
-from ..grammars import Grammar, as_grammar
-from .bulk import as_finished, progress_bar, read_job, run_job
-from .results import Chunk, GenerationError, Result
-from .sampling import Sampling
+from ...grammars import Grammar, as_grammar
+from ..progress import progress_bar
+from ..results import Chunk, GenerationError, Result
+from ..sampling import Sampling
+from .bulk import as_finished, read_job, run_job
 from .templates import Template
 
 if TYPE_CHECKING:
-    from .generator import Generator
+    from ..generator import Generator
 
 P = ParamSpec("P")
 T = TypeVar("T")

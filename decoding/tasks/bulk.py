@@ -18,16 +18,16 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from pydantic_core import to_jsonable_python
 
-from ..grammars import Grammar, GrammarError, Vocabulary, as_grammar
-from .prompt_encoding import check_batch
-from .results import Result
-from .sampling import Sampling
+from ...grammars import Grammar, GrammarError, Vocabulary, as_grammar
+from ..progress import progress_bar
+from ..prompts import check_batch
+from ..results import Result
+from ..sampling import Sampling
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from collections.abc import Generator as Yields
 
-    from .generator import Generator
+    from ..generator import Generator
 
 _WINDOW = 1024  # requests in flight: enough to fill any batch, while a million prompts stay unencoded
 _LINE_START = b'{"index": '
@@ -91,7 +91,7 @@ def run_job(
         ):
             for index, result in results:
                 if result.error is not None:  # a row that the generator's end cut off is not done
-                    generator._loop.check_open()
+                    generator.check_open()
                 file.write(_line(index, None if ids is None else ids[index], keys[index], result))
                 file.flush()
                 failed += result.error is not None
@@ -103,22 +103,6 @@ def read_job(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """The finished rows of a job's output, in the prompts' order."""
     with open(path, "rb") as file:
         return sorted((record for _, record in _records(file)), key=lambda record: record["index"])
-
-
-@contextmanager
-def progress_bar(total: int, done: int, wanted: bool) -> Iterator[Callable[[], None]]:
-    """A function to call for each finished row. The bar shows only on a terminal or in a notebook."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    console = Console(stderr=True)
-    if not wanted or not (console.is_terminal or console.is_jupyter):
-        yield lambda: None
-        return
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Generating", total=total, completed=done)
-        yield lambda: bar.advance(task)
 
 
 def _finishing(

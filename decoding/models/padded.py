@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from ..overlap.device import Device
-from .paged import twin_of
-from .scheduler import Row
-from .sequence import Sequence
+from ...overlap.device import Device
+from ..engine.batch import Batch, Row
+from ..engine.sequence import Sequence
+from .views import private_view
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
@@ -37,7 +37,7 @@ class PaddedRunner:
     def __init__(
         self, model: Any, device: Device, max_context: int, *, pads: bool = True, caches: bool = True
     ) -> None:
-        self._model = twin_of(model)
+        self._model = private_view(model)
         self._device = device
         self._max_context = max_context
         self._pads = pads
@@ -45,7 +45,8 @@ class PaddedRunner:
         self._parameters = inspect.signature(type(model).forward).parameters
         self._cohorts: list[_Cohort] = []
 
-    def forward(self, rows: list[Row], sampled: torch.Tensor | None) -> torch.Tensor:
+    def forward(self, batch: Batch) -> torch.Tensor:
+        rows = batch.rows
         left = {(row.sequence, row.start): row for row in rows if row.end - row.start == 1}
         logits: dict[Sequence, torch.Tensor] = {}
         cohorts, self._cohorts = self._cohorts, []
@@ -66,7 +67,8 @@ class PaddedRunner:
         width = rows[0].end
         # Padding repeats the row's first token, which is no likelier than the row itself to give a NaN.
         tokens = [
-            row.sequence.tokens[:1] * (width - row.end) + row.sequence.tokens[: row.end] for row in rows
+            row.sequence.text.tokens[:1] * (width - row.end) + row.sequence.text.tokens[: row.end]
+            for row in rows
         ]
         mask = self._device.upload([[0] * (width - row.end) + [1] * row.end for row in rows])
         return self._run(list(rows), self._device.upload(tokens), (mask.cumsum(1) - 1).clamp(min=0), mask, {})
@@ -85,7 +87,9 @@ class PaddedRunner:
         mask: torch.Tensor,
         cache: dict[str, Any],
     ) -> dict[Sequence, torch.Tensor]:
-        optional = {"logits_to_keep": max(1, *(row.num_logits for row in rows if row))}
+        optional = {
+            "logits_to_keep": max([1, *(row.end - row.wanted[0] for row in rows if row and row.wanted)])
+        }
         padding = {"attention_mask": mask, "position_ids": positions} if self._pads else {}
         options = {name: value for name, value in {**optional, **padding}.items() if name in self._parameters}
         output = self._model(input_ids=tokens, use_cache=self._caches, **options, **cache)
@@ -94,9 +98,8 @@ class PaddedRunner:
         if self._caches and returned and accepted:
             members = [(row.sequence, row.end) if row else None for row in rows]
             self._cohorts.append(_Cohort(members, mask, {accepted[0]: returned[0]}))
-        width = output.logits.shape[1]
         return {
-            row.sequence: output.logits[index, width - row.num_logits :]
+            row.sequence: output.logits[index, self._device.upload([at - row.end for at in row.wanted])]
             for index, row in enumerate(rows)
             if row is not None
         }

@@ -7,22 +7,20 @@ a slot that its sequence has not written, not even under a mask: zero times a st
 
 from __future__ import annotations
 
-import copy
-import functools
 import inspect
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from types import MethodType
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import AttentionInterface, PretrainedConfig
+from transformers import AttentionInterface
 
-from ..overlap.device import Device
-from .pages import PAGE_SIZE
-from .scheduler import Row
+from ...overlap.device import Device
+from ..engine.batch import Batch, Row
+from ..engine.pages import PAGE_SIZE
+from .views import private_view
 
 _NAME = "maskahead"
 # How many slots one attention call gathers. On a CPU, few enough that they are still in its cache when read.
@@ -160,7 +158,7 @@ class PagedRunner:
     def __init__(self, model: Any, device: Device, num_pages: int) -> None:
         self.device = device
         self.windows: set[int | None] = set()
-        self._model = twin_of(model)
+        self._model = private_view(model)
         self._model.config._attn_implementation = _NAME
         self._parameters = inspect.signature(type(model).forward).parameters
         self._layers: list[_Layer] = []
@@ -182,7 +180,8 @@ class PagedRunner:
             self.windows.add(window)
         return self._layers[index]
 
-    def forward(self, rows: list[Row], sampled: torch.Tensor | None) -> torch.Tensor:
+    def forward(self, batch: Batch) -> torch.Tensor:
+        rows = batch.rows
         upload = self.device.upload
         tokens: list[int] = []
         positions: list[int] = []
@@ -191,13 +190,15 @@ class PagedRunner:
         for row in rows:
             if row.source >= 0:
                 unseen.append((len(tokens), row.source))
+            wanted += [len(tokens) + at - row.start for at in row.wanted]
             tokens += row.tokens()
             positions += range(row.start, row.end)
-            wanted += range(len(tokens) - row.num_logits, len(tokens))
         input_ids = upload(tokens)
-        if unseen and sampled is not None:
+        if unseen and batch.sampled is not None:
             targets, sources = upload(unseen).unbind(1)
-            input_ids[targets] = sampled[sources].clamp(min=0)  # a failed sample is negative
+            input_ids[targets] = batch.sampled[sources].clamp(min=0)  # a failed sample is negative
+        if batch.copies:
+            self._copy_pages(*upload(batch.copies).unbind(1))
         step = _Step(self, rows)
         keep = upload(wanted or [0])
         position_ids = upload(positions)
@@ -215,36 +216,14 @@ class PagedRunner:
         logits: torch.Tensor = output.logits[0].to(self.device.place)
         return (logits if "logits_to_keep" in self._parameters else logits[keep])[: len(wanted)]
 
+    def _copy_pages(self, sources: torch.Tensor, targets: torch.Tensor) -> None:
+        for layer in self._layers:
+            for states in (layer.keys, layer.values):
+                pages = states.view(self._num_pages, -1)
+                pages.index_copy_(
+                    0, targets.to(pages.device), pages.index_select(0, sources.to(pages.device))
+                )
+
     def _allocate(self, key: torch.Tensor, value: torch.Tensor) -> _Layer:
         slots = self._num_pages * PAGE_SIZE
         return _Layer(key.new_empty((slots, *key.shape[1:])), value.new_empty((slots, *value.shape[1:])))
-
-
-def twin_of(model: Any) -> Any:
-    """The same weights and hooks under a configuration of their own, in evaluation mode.
-
-    The caller's model is left as it was, and stays usable from other threads. Modules that would not differ
-    are shared, not copied: a quantized layer may repack its weights on first use, and note that on itself.
-    """
-
-    def differs(module: torch.nn.Module) -> bool:
-        return module.training or any(isinstance(value, PretrainedConfig) for value in vars(module).values())
-
-    originals = [module for module in model.modules() if any(map(differs, module.modules()))]
-    twins = {id(module): object.__new__(type(module)) for module in originals}
-    configs: dict[int, Any] = {}
-
-    def translate(value: Any) -> Any:
-        if isinstance(value, PretrainedConfig):
-            return copy.deepcopy(value, configs)
-        if isinstance(value, MethodType) and id(value.__self__) in twins:
-            return MethodType(value.__func__, twins[id(value.__self__)])
-        if isinstance(value, functools.partial):  # how accelerate wraps the forward of a dispatched module
-            return functools.partial(value.func, *map(translate, value.args), **value.keywords)
-        return twins.get(id(value), value)
-
-    for module in originals:
-        state = {name: translate(value) for name, value in vars(module).items()}
-        state["_modules"] = {name: translate(child) for name, child in module._modules.items()}
-        vars(twins[id(module)]).update(state, training=False)
-    return twins[id(model)]

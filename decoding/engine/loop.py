@@ -15,8 +15,8 @@ from concurrent.futures import CancelledError
 
 import torch
 
-from .engine import Engine
 from .sequence import Sequence
+from .step import Engine
 
 _LINGER_SECONDS = 2.0
 _loops: weakref.WeakSet[StepLoop] = weakref.WeakSet()
@@ -97,7 +97,7 @@ class StepLoop:
                     engine.abort(sequence, CancelledError("the request was cancelled"))
             if self._refusal is None and has_work:
                 return True
-            for sequence in [*engine.scheduler.running, *engine.scheduler.waiting]:
+            for sequence in list(engine.seats):
                 engine.abort(sequence, RuntimeError(self._refusal))
             self._thread = None
             return False

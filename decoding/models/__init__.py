@@ -1,0 +1,1 @@
+"""Loading a model, and the runners that take it through a step."""

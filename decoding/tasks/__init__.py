@@ -1,0 +1,1 @@
+"""What is built on a generator: the decorator, and bulk jobs."""
