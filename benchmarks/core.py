@@ -13,7 +13,7 @@ import torch
 import xgrammar
 
 import maskahead as ma
-from benchmarks.corpus import llama_encoding, llama_vocabulary, load_cases
+from benchmarks.corpus import add_data_argument, llama_encoding, llama_vocabulary, load_cases
 from benchmarks.peers import llguidance_tokenizer
 from maskahead.overlap.apply import apply_mask
 
@@ -71,10 +71,10 @@ def building(vocabulary, encoding):
     show("building the vocabulary", ours, "llguidance", theirs, 1e3)
 
 
-def batches(encoding):
+def batches(cases, encoding):
     """256 grammars at a time, each with the tokens up to a random place of its text."""
     rng, rows = random.Random(0), []
-    for case in load_cases():
+    for case in cases:
         for text in [test["data"] for test in case["tests"] if test["valid"]][:1]:
             with contextlib.suppress(ma.GrammarError):
                 grammar = ma.json_schema(case["schema"], key_order="any", whitespace="flexible")
@@ -96,9 +96,9 @@ def time_batch(batch, pool, *sides):
     return time.perf_counter() - began
 
 
-def threads(llama, rounds=5):
+def threads(cases, llama, rounds=5):
     """One thread, two threads, and as the machine's own ceiling two threads that share nothing."""
-    all_batches, times = batches(llama_encoding(llama)), []
+    all_batches, times = batches(cases, llama_encoding(llama)), []
     alone, helped = ma.MaskPool(0), ma.MaskPool(1)
     for _ in range(rounds):
         vocabularies = [llama_vocabulary(llama)[0] for _ in range(4)]
@@ -121,12 +121,14 @@ def threads(llama, rounds=5):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama", type=int, choices=(3, 4), default=3)
-    llama = parser.parse_args().llama
+    add_data_argument(parser)
+    options = parser.parse_args()
+    cases, llama = load_cases(options.data), options.llama
     warnings.simplefilter("ignore", ma.SchemaWarning)
     torch.set_num_threads(1)
     for part in (cached_masks, applying, building):
         part(*llama_vocabulary(llama))
-    threads(llama)
+    threads(cases, llama)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import base64
 import json
 import lzma
@@ -15,7 +16,7 @@ import tiktoken
 
 import maskahead as ma
 
-MASKBENCH = Path(__file__).resolve().parents[2] / "shared" / "data" / "maskbench.jsonl.xz"
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # How each tokenizer cuts text before merging, and how many special tokens follow its ordinary ones.
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -58,21 +59,31 @@ def llama_vocabulary(version: int = 3) -> tuple[ma.Vocabulary, tiktoken.Encoding
     return vocabulary, encoding
 
 
-def load_cases(path: Path = MASKBENCH) -> list[dict[str, Any]]:
-    """`{id, schema, tests: [{valid, data}]}` from MaskBench, or generated ones where that file is absent."""
-    if not path.exists():
-        return [own_case(index) for index in range(1000)]
-    with (lzma.open if path.suffix == ".xz" else open)(path, "rt", encoding="utf-8") as lines:
+def add_data_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, default=DATA, help="the folder that holds maskbench.jsonl.xz")
+
+
+def load_cases(folder: Path = DATA) -> list[dict[str, Any]]:
+    """MaskBench's schemas with their texts. Without them a benchmark stops, rather than run others."""
+    path = folder / "maskbench.jsonl.xz"
+    if not path.is_file():
+        raise SystemExit(
+            f"{path} is missing. It holds MaskBench, from https://github.com/guidance-ai/jsonschemabench: "
+            'a line {"id": ..., "schema": ..., "tests": [{"valid": ..., "data": ...}]} for each schema, '
+            "compressed with xz. Name the folder that holds it with --data."
+        )
+    with lzma.open(path, "rt", encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
 
 
 _WORDS = ("order", "customer", "river", "amount", "label", "station", "note", "colour", "weight", "owner")
 
 
-def own_case(index: int, num_texts: int = 3) -> dict[str, Any]:
+def generated_case(index: int, num_texts: int = 3) -> dict[str, Any]:
+    """A small made-up schema, for where ever new ones are needed. It never stands in for real ones."""
     drawn = [_draw(random.Random(index), random.Random(f"{index}/{text}"), 0) for text in range(num_texts)]
     tests = [{"valid": True, "data": value} for _, value in drawn] + [{"valid": False, "data": []}]
-    return {"id": f"own-{index}", "schema": drawn[0][0], "tests": tests}
+    return {"id": f"generated-{index}", "schema": drawn[0][0], "tests": tests}
 
 
 def _draw(shape: random.Random, content: random.Random, depth: int) -> tuple[dict[str, Any], Any]:

@@ -1,7 +1,7 @@
 """Masks on context-free grammars, beside llguidance: `python -m benchmarks.grammars [masks|shapes|scaling]`.
 
 A mask is one fill and one accept, called from Python, on the Llama 3 vocabulary. Each grammar starts with a
-new vocabulary, so with empty caches, and every text is different and is replayed once.
+new vocabulary, so with empty caches, and every text is generated, is different and is replayed once.
 """
 
 from __future__ import annotations

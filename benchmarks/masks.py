@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.corpus import MASKBENCH, llama_encoding, load_cases
+from benchmarks.corpus import add_data_argument, llama_encoding, load_cases
 from benchmarks.peers import ENGINES, open_engine
 
 TURN = 50  # schemas
@@ -182,7 +182,7 @@ def plot(contenders, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
-    parser.add_argument("--corpus", type=Path, default=MASKBENCH)
+    add_data_argument(parser)
     parser.add_argument("--llama", type=int, choices=(3, 4), default=3, help="whose vocabulary")
     parser.add_argument("--every", type=int, default=1, help="use every nth schema")
     parser.add_argument("--slow-every", type=int, default=40, help=f"and for {', '.join(SLOW_TO_COMPILE)}")
@@ -193,10 +193,8 @@ def main():
     os.environ.update(RAYON_NUM_THREADS="1", OMP_NUM_THREADS="1")
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    cases, encode = (
-        load_cases(options.corpus)[:: options.every],
-        llama_encoding(options.llama).encode_ordinary,
-    )
+    cases = load_cases(options.data)[:: options.every]
+    encode = llama_encoding(options.llama).encode_ordinary
     contenders = [Contender(name, options.llama) for name in options.engines]
     for first in range(0, len(cases), TURN):
         turn = {}

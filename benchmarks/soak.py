@@ -1,4 +1,4 @@
-"""Memory over a long life: many distinct schemas from several threads, then many sequences of one grammar.
+"""Memory over a long life: many generated schemas from several threads, then many sequences of one grammar.
 
 A second vocabulary, whose caches hold almost nothing, must give the same masks on a sample of them.
 """
@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import maskahead as ma
-from benchmarks.corpus import llama_vocabulary, own_case
+from benchmarks.corpus import generated_case, llama_vocabulary
 from benchmarks.masks import peak_memory
 
 RECORD = {
@@ -49,7 +49,7 @@ def main():
             assert not checked or (mask[0] == mask[1]).all()
 
     def new_schema(index):
-        case = own_case(index, num_texts=1)
+        case = generated_case(index, num_texts=1)
         schema = case["schema"]
         schema["properties"][f"id_{index}"] = {
             "pattern": f"^{index}-[a-z]{{1,{index % 90 + 1}}}$",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import maskahead as ma
-from benchmarks.corpus import llama_vocabulary, own_case
+from benchmarks.corpus import generated_case, llama_vocabulary
 from maskahead.overlap.apply import apply_mask
 
 
@@ -23,7 +23,7 @@ def in_string(vocabulary):
 
 
 def test_compile(benchmark, vocabulary):
-    schemas = (((own_case(index)["schema"], vocabulary), {}) for index in itertools.count())
+    schemas = (((generated_case(index)["schema"], vocabulary), {}) for index in itertools.count())
     assert benchmark.pedantic(ma.compile, setup=schemas.__next__, rounds=300).matcher().num_tokens == 0
 
 

@@ -1,7 +1,7 @@
 """Tool-calling tags, beside llguidance and XGrammar: `python -m benchmarks.tools [masks | first]`.
 
 On the Llama 3 vocabulary, in the `<tool_call>` format. A mask is one fill and one accept, called from
-Python. Every request has tools of its own, and one vocabulary serves them all, from empty caches.
+Python. Every request has generated tools of its own, and one vocabulary serves them all, from empty caches.
 """
 
 from __future__ import annotations

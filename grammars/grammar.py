@@ -250,15 +250,41 @@ def _may_reason(grammar: Grammar) -> bool:
 def _value(node: Derivation, chart: Chart) -> Any:
     if not isinstance(node.part, Combination):
         return chart.value(node)
-    return node.part._read(node, chart) if node.part._reads_parts() else node.text
+    return node.part.value_of(node, chart) if node.part._reads_parts() else node.text
 
 
 def _reasoning(node: Derivation) -> str | None:
     part: Grammar = node.part
-    return part._read_reasoning(node) if isinstance(part, Combination) else part.reasoning(node.text)
+    return part.reasoning_of(node) if isinstance(part, Combination) else part.reasoning(node.text)
 
 
-class Combination(Grammar, Composite):
+class Derived(Grammar):
+    """A grammar that reads a text by finding which of its parts wrote what."""
+
+    def derive(self, chart: Chart, text: str, partial: bool) -> Derivation | None:
+        return chart.derive(self, text, partial=partial)
+
+    def value_of(self, node: Derivation, chart: Chart) -> Any:
+        raise NotImplementedError
+
+    def reasoning_of(self, node: Derivation) -> str | None:
+        raise NotImplementedError
+
+    def parse(self, text: str) -> Any:
+        if (node := self.derive(chart := Chart(), text, False)) is None:
+            raise ValueError(f"not a text of this grammar: {self.mismatch(text)}")
+        return self.value_of(node, chart)
+
+    def partial_reader(self) -> PartialReader:
+        chart = Chart()
+        return Rereader(lambda text: (node := self.derive(chart, text, True)) and self.value_of(node, chart))
+
+    def reasoning(self, text: str) -> str | None:
+        node = self.derive(Chart(), text, False) or self.derive(Chart(), text, True)
+        return None if node is None else self.reasoning_of(node)
+
+
+class Combination(Derived, Composite):
     """Takes constant time to make, however long the chain of operators that it extends."""
 
     def __init__(self, root: ir.Expr, operands: tuple[Grammar, ...]) -> None:
@@ -289,26 +315,6 @@ class Combination(Grammar, Composite):
                 parts.append(operand)
         return tuple(parts)
 
-    def parse(self, text: str) -> Any:
-        if not self._reads_parts():
-            return text
-        if (node := self._derive(chart := Chart(), text, False)) is None:
-            raise ValueError(f"not a text of this grammar: {self.mismatch(text)}")
-        return self._read(node, chart)
-
-    def partial_reader(self) -> PartialReader:
-        chart = Chart()
-
-        def read(text: str) -> Any:
-            node = self._derive(chart, text, True)
-            return None if node is None else self._read(node, chart)
-
-        return Rereader(read if self._reads_parts() else str)
-
-    def reasoning(self, text: str) -> str | None:
-        node = self._reasons and (self._derive(Chart(), text, False) or self._derive(Chart(), text, True))
-        return self._read_reasoning(node) if node else None
-
     def bind(self, vocabulary: ir.TokenNames) -> Grammar:
         parts = tuple(part.bind(vocabulary) for part in self.parts)
         return self if parts == self.parts else self.bound_copy(vocabulary, parts=parts)
@@ -323,13 +329,16 @@ class Combination(Grammar, Composite):
     def _reasons(self) -> bool:
         return any(map(_may_reason, self.parts))
 
-    def _derive(self, chart: Chart, text: str, partial: bool) -> Derivation | None:
-        return chart.derive(self, text, partial=partial)
+    def parse(self, text: str) -> Any:
+        return super().parse(text) if self._reads_parts() else text
 
-    def _read(self, node: Derivation, chart: Chart) -> Any:
-        raise NotImplementedError
+    def partial_reader(self) -> PartialReader:
+        return super().partial_reader() if self._reads_parts() else Rereader(str)
 
-    def _read_reasoning(self, node: Derivation) -> str | None:
+    def reasoning(self, text: str) -> str | None:
+        return super().reasoning(text) if self._reasons else None
+
+    def reasoning_of(self, node: Derivation) -> str | None:
         return next((found for found in map(_reasoning, node.children) if found is not None), None)
 
 
@@ -360,6 +369,7 @@ class Concatenation(Combination):
     def _reasons(self) -> bool:
         return self._thinks or any(map(_may_reason, self.parts))
 
+    @property
     def _markers(self) -> list[str]:
         """The marker that ends each part before the last, if each has one. Then no search is needed."""
         *lead, last = self.parts
@@ -367,13 +377,13 @@ class Concatenation(Combination):
         return markers if all(markers) and not isinstance(last, Composite) else []
 
     def partial_reader(self) -> PartialReader:
-        markers = self._markers()
+        markers = self._markers
         if markers and self._reads_parts() and self._valued[self._thinks :] == [len(markers)]:
             return _AnswerReader(markers, self.parts[-1].partial_reader())
         return super().partial_reader()
 
-    def _derive(self, chart: Chart, text: str, partial: bool) -> Derivation | None:
-        if not self._markers():
+    def derive(self, chart: Chart, text: str, partial: bool) -> Derivation | None:
+        if not self._markers:
             return chart.derive(self, text, partial=partial)
         node, start = Derivation(self, 0, text, not partial), 0
         for part in self.parts[:-1]:
@@ -389,7 +399,7 @@ class Concatenation(Combination):
         node.children.append(Derivation(self.parts[-1], start, text[start:], not partial))
         return node
 
-    def _read(self, node: Derivation, chart: Chart) -> Any:
+    def value_of(self, node: Derivation, chart: Chart) -> Any:
         answer = self._valued[self._thinks :]
         begun = [node.children[index] for index in answer if index < len(node.children)]
         if not begun:
@@ -400,9 +410,9 @@ class Concatenation(Combination):
             return tuple(_value(child, chart) for child in begun)
         return "".join(child.text for child in node.children[answer[0] :])
 
-    def _read_reasoning(self, node: Derivation) -> str | None:
+    def reasoning_of(self, node: Derivation) -> str | None:
         if not self._thinks:
-            return super()._read_reasoning(node)
+            return super().reasoning_of(node)
         return _value(node.children[self._valued[0]], Chart()) if self._valued[0] < len(node.children) else ""
 
     def describe(self, version: int | None = None) -> str | None:
@@ -444,7 +454,7 @@ class Alternation(Combination):
     def steps(self, stage: int, num_chars: int, at_end: bool) -> Iterable[Step]:
         return (((part,), None) for part in self.parts)
 
-    def _read(self, node: Derivation, chart: Chart) -> Any:
+    def value_of(self, node: Derivation, chart: Chart) -> Any:
         return _value(node.children[0], chart)
 
     def describe(self, version: int | None = None) -> str | None:
@@ -482,7 +492,7 @@ class Repetition(Combination):
             more.append((self.parts[::-1] if stage else self.parts[:1], next_stage))
         return chain(done, more) if at_end else chain(more, done)
 
-    def _read(self, node: Derivation, chart: Chart) -> Any:
+    def value_of(self, node: Derivation, chart: Chart) -> Any:
         return [_value(child, chart) for child in node.children[::2]]
 
     def describe(self, version: int | None = None) -> str | None:

@@ -37,10 +37,7 @@ def read_source(text: str, limits: Limits, name: str | None = None) -> Source:
     """`text` without a byte-order mark."""
     if not isinstance(text, str):
         raise TypeError(f"a grammar is a str, not {type(text).__name__}: for a file, pass its decoded text")
-    if (
-        max(len(text), len(text[: limits.max_source_bytes].encode(errors="replace")))
-        > limits.max_source_bytes
-    ):
+    if len(text[: limits.max_source_bytes + 1].encode(errors="replace")) > limits.max_source_bytes:
         raise limits.exceeded("max_source_bytes", f"the size of {name or 'the grammar'}")
     source = Source(text.removeprefix("\ufeff"), name)
     if found := SURROGATE.search(source.text):

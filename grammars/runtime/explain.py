@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 
 import numpy as np
 
@@ -118,15 +119,8 @@ def _forced_text(matcher: Matcher, byte: int) -> str:
 
 
 def _ranges(codes: list[int]) -> list[str]:
-    runs: list[list[int]] = []
-    for code in codes:
-        if runs and runs[-1][-1] == code - 1:
-            runs[-1].append(code)
-        else:
-            runs.append([code])
     shown = []
-    for run in runs:
-        shown += (
-            [f"{chr(run[0])!r} to {chr(run[-1])!r}"] if len(run) > 2 else [repr(chr(code)) for code in run]
-        )
+    for _, pairs in groupby(enumerate(codes), lambda pair: pair[1] - pair[0]):
+        chars = [repr(chr(code)) for _, code in pairs]
+        shown += [f"{chars[0]} to {chars[-1]}"] if len(chars) > 2 else chars
     return shown

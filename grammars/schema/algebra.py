@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -155,7 +156,7 @@ class Algebra(Sets):
 
     def _cached_scalars(self, schema: Subschema) -> Values:
         context, keywords = self.context, schema.keywords
-        plain = schema.scope.draft.plain_integers or context.options.plain_integers
+        plain = scalars.has_plain_integers(schema, context)
         text = scalars.fingerprint(schema)
         key = (text, plain, None if context.limits is DEFAULT_LIMITS else context.limits)
         context.spend_once(text or schema, 8 + len(text) // 16)
@@ -172,13 +173,10 @@ class Algebra(Sets):
                 values = self.meet(values, listed)
         if not keywords.isdisjoint(NUMBER_KEYWORDS):
             for test in scalars.number_tests(schema, True):
-                values = self.meet(values, Values(EVERYTHING.constants, (test,), *_ALL_BUT_NUMBERS))
+                values = self.meet(values, replace(EVERYTHING, numbers=(test,), lowered_scalars=None))
         if values.strings and not keywords.isdisjoint(STRING_KEYWORDS):
             for strings in scalars.string_tests(schema, True, context):
-                values = self.meet(
-                    values,
-                    Values(EVERYTHING.constants, EVERYTHING.numbers, (strings,), *_ALL_BUT_NUMBERS[1:]),
-                )
+                values = self.meet(values, replace(EVERYTHING, strings=(strings,), lowered_scalars=None))
         if text:
             context.work = before  # paid for above, as when it is cached
             if not context.relaxed and len(context.warnings) == notes:
@@ -409,10 +407,8 @@ class Algebra(Sets):
         shapes: tuple[Any, ...] = rest.arrays if keyword == "unevaluatedItems" else rest.objects
         if not term_of(other) or not shapes:
             return NOTHING
-        shape, cause = (
-            shapes[0],
-            f"{keyword} cannot be enforced where it must fail beside a choice of subschemas",
-        )
+        shape = shapes[0]
+        cause = f"{keyword} cannot be enforced where it must fail beside a choice of subschemas"
         obstacle = Obstacle(schema.pointer(keyword), cause, "use additionalProperties or items instead")
         if keyword == "unevaluatedProperties":
             if len(shapes) > 1:
@@ -424,9 +420,6 @@ class Algebra(Sets):
         if shape.num_evaluated == math.inf:
             return NOTHING
         return Values(arrays=failing_arrays(Arrays(((),) * int(shape.num_evaluated), term_of(other))))
-
-
-_ALL_BUT_NUMBERS = (EVERYTHING.strings, EVERYTHING.arrays, EVERYTHING.objects)
 
 
 def _required(*sets: Values) -> tuple[str, ...]:

@@ -11,10 +11,12 @@ from typing import Any
 from ..errors import GrammarError
 from .context import Context, Options
 from .documents import REFERENCES, Documents, Subschema
-from .drafts import KEYWORDS
+from .drafts import KEYWORDS, SCALAR_KEYWORDS
 
 _HOLDS_SCHEMAS = {"allOf", "anyOf", "oneOf", "then", "else", "items", "prefixItems", "additionalItems"}
 _HOLDS_SCHEMAS |= {"additionalProperties", "propertyNames"}
+# Beside a `$ref` that hides them, these would mislead. A format or a bound there still says what is wanted.
+_STRUCTURE = KEYWORDS - SCALAR_KEYWORDS | {"type"}
 
 
 class Outline:
@@ -34,7 +36,7 @@ class Outline:
         return self._read[schema]
 
     def _keywords(self, schema: Subschema) -> dict[str, Any]:
-        hidden = KEYWORDS if schema.scope.draft.ref_hides_siblings and "$ref" in schema.raw else REFERENCES
+        hidden = _STRUCTURE if schema.scope.draft.ref_hides_siblings and "$ref" in schema.raw else REFERENCES
         keywords = {name: value for name, value in schema.raw.items() if name not in hidden}
         for name, value in keywords.items():
             if name in ("properties", "patternProperties") and isinstance(value, dict):

@@ -42,10 +42,8 @@ def _tags(sets: Sets, branches: list[Values]) -> list[list[Any]]:
         except Unfinished:
             continue
         if None not in found and (variety := len({tag for each in found for tag in each or ()})) > most:
-            most, tags_of = (
-                variety,
-                {id(shape): each or [] for shape, each in zip(shapes, found, strict=True)},
-            )
+            most = variety
+            tags_of = {id(shape): each or [] for shape, each in zip(shapes, found, strict=True)}
     own = [_constants(Values(each.constants, each.numbers, each.strings)) for each in branches]
     if any(each is None for each in own):
         own = [[None] * bool(each.constants or each.numbers or each.strings) for each in branches]

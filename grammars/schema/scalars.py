@@ -91,12 +91,12 @@ def _is_number(value: Any) -> bool:
     return kind is int or (kind is float and math.isfinite(value)) or (kind is Decimal and value.is_finite())
 
 
-def _has_plain_integers(schema: Subschema, context: Context) -> bool:
+def has_plain_integers(schema: Subschema, context: Context) -> bool:
     return schema.scope.draft.plain_integers or context.options.plain_integers
 
 
 def of_types(schema: Subschema, context: Context) -> Values:
-    types = _TYPES_WITH_PLAIN_INTEGERS if _has_plain_integers(schema, context) else _TYPES
+    types = _TYPES_WITH_PLAIN_INTEGERS if has_plain_integers(schema, context) else _TYPES
     names = schema.raw["type"]
     if type(names) is str and names in types and "nullable" not in schema.keywords:
         return types[names]
@@ -114,7 +114,7 @@ def of_types(schema: Subschema, context: Context) -> Values:
 
 def not_of_types(schema: Subschema, context: Context) -> Values:
     allowed = of_types(schema, context)
-    others = numbers.NOT_PLAIN_INTEGERS if _has_plain_integers(schema, context) else numbers.NON_INTEGERS
+    others = numbers.NOT_PLAIN_INTEGERS if has_plain_integers(schema, context) else numbers.NON_INTEGERS
     rest: tuple[Numbers, ...] = () if allowed.numbers is EVERYTHING.numbers else (Numbers(others),)
     return Values(
         EVERYTHING.constants & ~allowed.constants,

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Literal
 
 from ..errors import GrammarError, UnsatisfiableError
-from ..grammar import Grammar, PartialReader, Rereader
+from ..grammar import Derived, Grammar
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
 from ..runtime.derivation import Chart, Derivation
@@ -139,7 +139,7 @@ def _name_of(reference: Any) -> Any:
     return inner.get("name") if isinstance(inner, dict) else inner
 
 
-class ToolsGrammar(TagGrammar):
+class ToolsGrammar(TagGrammar, Derived):
     def __init__(
         self, fields: Any, contents: Contents, offered: Sequence[Tool], model: str, recipe: partial[Grammar]
     ) -> None:
@@ -161,27 +161,16 @@ class ToolsGrammar(TagGrammar):
             for index, tool in enumerate(self._offered)
         ]
 
-    def parse(self, text: str) -> Reply:
-        if (node := (chart := Chart()).derive(self._parts, text)) is None:
-            raise ValueError(f"not a text of this grammar: {self.mismatch(text)}")
-        return self._reply(node, chart)
+    def derive(self, chart: Chart, text: str, partial: bool) -> Derivation | None:
+        return chart.derive(self._parts, text, partial=partial)
 
-    def partial_reader(self) -> PartialReader:
-        chart = Chart()
-
-        def read(text: str) -> Reply | None:
-            node = chart.derive(self._parts, text, partial=True)
-            return None if node is None else self._reply(node, chart)
-
-        return Rereader(read)
-
-    def reasoning(self, text: str) -> str | None:
-        node = Chart().derive(self._parts, text) or Chart().derive(self._parts, text, partial=True)
-        leaves = [] if node is None else node.leaves()
-        thoughts = [leaf.text for leaf in leaves if isinstance(leaf.part, FreeText) and leaf.part.thinking]
+    def reasoning_of(self, node: Derivation) -> str | None:
+        thoughts = [
+            leaf.text for leaf in node.leaves() if isinstance(leaf.part, FreeText) and leaf.part.thinking
+        ]
         return "".join(thoughts) if thoughts else None
 
-    def _reply(self, node: Derivation, chart: Chart) -> Reply:
+    def value_of(self, node: Derivation, chart: Chart) -> Reply:
         calls, content, response = [], [], None
         for leaf in node.leaves():
             part = leaf.part

@@ -229,3 +229,30 @@ def test_xgrammar_is_not_given_a_schema_without_its_registry(byte_vocabulary):
     grammar = ma.json_schema({"$ref": "urn:count"}, registry={"urn:count": {"type": "integer"}})
     with pytest.raises(ma.GrammarError, match="registry"):
         ma.compile(grammar, byte_vocabulary, backend="xgrammar")
+
+
+ID = {"id": {"type": "integer"}}
+OPEN = {"type": "object", "properties": ID, "additionalProperties": True}
+
+
+@pytest.mark.parametrize(
+    ("schema", "accepted", "rejected"),
+    [
+        (
+            {"properties": {**ID, "owner": OPEN}},
+            '{"id": 1, "owner": {"id": 2, "more": 3}}',
+            '{"id": 1, "more": 3}',
+        ),
+        ({**OPEN, "properties": {"a": {"properties": {"a": {}}}}}, '{"a": {}, "b": 1}', '{"a": {"b": 1}}'),
+        ({"properties": ID, "$defs": {"unused": OPEN}}, '{"id": 1}', '{"id": 1, "more": 3}'),
+        ({"properties": ID, "examples": [OPEN]}, '{"id": 1}', '{"id": 1, "more": 3}'),
+        (
+            {"allOf": [OPEN, {"properties": {"a": {"properties": ID}}}]},
+            '{"id": 1, "b": 2}',
+            '{"a": {"b": 2}}',
+        ),
+    ],
+)
+def test_opening_one_object_leaves_the_others_closed(schema, accepted, rejected):
+    grammar = ma.structural_tag({"type": "json_schema", "json_schema": schema})
+    assert grammar.matches(accepted) and not grammar.matches(rejected)
