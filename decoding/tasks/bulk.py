@@ -77,8 +77,7 @@ def run_job(
     if ids is not None and len(ids) != len(batch):
         raise ValueError(f"{len(ids)} ids for {len(batch)} prompts: give one each")
     grammar = _grammar(constraint)
-    job = _digest([label, grammar and grammar.describe(version=1)])
-    keys = [_digest([job, None if isinstance(prompt, Exception) else prompt]) for prompt in batch]
+    keys = _keys(label, grammar, batch)
     is_file = isinstance(output, str | os.PathLike)
     with _locked(output) if isinstance(output, str | os.PathLike) else nullcontext(output) as file:
         can_resume = is_file and file.seekable()
@@ -133,8 +132,16 @@ def _grammar(constraint: Any) -> Grammar | None:
     return None if constraint is None else as_grammar(constraint)
 
 
-def _digest(value: Any) -> str:
+def _keys(label: str, grammar: Grammar | None, batch: Iterable[Any]) -> list[str]:
+    """They hold the grammar's description in its first wording, also where a prompt quotes today's."""
+    first, today = (grammar and grammar.describe(version) for version in (1, None))
+    job, wordings = _digest([label, first]), [json.dumps(each or "")[1:-1] for each in (today, first)]
+    return [_digest([job, None if isinstance(each, Exception) else each], *wordings) for each in batch]
+
+
+def _digest(value: Any, old: str = "", new: str = "") -> str:
     text = json.dumps(value, default=lambda other: other.tolist() if hasattr(other, "tolist") else str(other))
+    text = text.replace(old, new) if old else text
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 

@@ -116,3 +116,11 @@ def test_rows_cut_off_by_the_generators_end_are_done_again(llm, tmp_path, monkey
     with closing_llm, pytest.raises(RuntimeError, match="closed"):
         ma.run_job(closing_llm, PROMPTS[:1], bool, output=path)
     assert ma.run_job(llm, PROMPTS[:1], bool, output=path) == bulk.JobSummary(1, 0, 0)
+
+
+def test_a_job_resumes_though_its_prompts_describe_the_schema_in_a_newer_wording(llm, tmp_path):
+    grammar = ma.json_schema({"$ref": "#it", "$defs": {"it": {"$anchor": "it", "type": "null"}}})
+    first, today = ([f"{grammar.describe(version)}\nWhich?"] for version in (1, None))
+    assert first != today
+    ma.run_job(llm, first, grammar, output=tmp_path / "job.jsonl")
+    assert ma.run_job(llm, today, grammar, output=tmp_path / "job.jsonl").resumed == 1
