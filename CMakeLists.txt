@@ -18,6 +18,7 @@ find_package(Threads REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 if(MASKAHEAD_SANITIZE)
   add_compile_options(-fsanitize=${MASKAHEAD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  add_compile_options(-UNDEBUG -D_GLIBCXX_ASSERTIONS)  # these builds also run the assertions
   add_link_options(-fsanitize=${MASKAHEAD_SANITIZE})
   set(keep_symbols NOSTRIP)
 endif()

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the core with the given sanitizers and runs the tests that drive it. Needs GCC on Linux.
+# Builds the core with the given sanitizers and its assertions, and runs the tests that drive it. Needs GCC on Linux.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 sanitizers=$1
@@ -31,7 +31,7 @@ echo race:_dl_deallocate_tls >"$build/suppressions"
 
 runtime=libasan.so
 [ "$sanitizers" = thread ] && runtime=libtsan.so
-[ $# -gt 0 ] || set -- tests/core tests/schema tests/regex tests/cfg tests/matchers tests/tags
+[ $# -gt 0 ] || set -- tests/core tests/schema tests/regex tests/cfg tests/matchers tests/tags tests/overlap
 python=$(python -c 'import sys; print(sys.executable)')
 # Python itself is not built for the sanitizers, and frees little at exit: hence the preload, and no leak check.
 PYTHONPATH=$build ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS="halt_on_error=1 report_thread_leaks=0 suppressions=$build/suppressions" \

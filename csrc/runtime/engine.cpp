@@ -12,6 +12,7 @@ void Engine::trim(Retired& retired) {
   const bool renew = lexicon_->num_bytes() > limits_.max_lexicon_bytes;
   if (renew) lexicon_ = std::make_shared<Lexicon>(tokens_, limits_.max_states);
   while (!machines_.empty() && (renew || *machine_bytes_ > limits_.max_machine_bytes)) {
+    assert(!machines_.front()->retired());
     machines_.front()->retire();
     retired.push_back(std::move(machines_.front()));
     machines_.pop_front();
@@ -29,7 +30,10 @@ std::shared_ptr<Machine> Engine::machine(const std::shared_ptr<const std::string
                                          std::weak_ptr<Machine>& slot) {
   const std::shared_ptr<Lexicon> current = lexicon();
   std::unique_lock lock(mutex_);
-  if (auto known = slot.lock(); known && !known->retired()) return known;
+  if (auto known = slot.lock(); known && !known->retired()) {
+    assert(&known->lexicon() == lexicon_.get());
+    return known;
+  }
   lock.unlock();
   auto machine = std::make_shared<Machine>(program, current, limits_.max_states, machine_bytes_);
   lock.lock();

@@ -47,6 +47,7 @@ void Job::wait() {
   for (const std::int64_t until = now_ns() + 30'000; !finished() && now_ns() < until;) {
   }
   for (u32 done; (done = num_done_.load(std::memory_order_acquire)) < rows_.size();) num_done_.wait(done);
+  assert(finished());
 }
 
 std::vector<std::pair<std::size_t, std::string>> Job::failures() {

@@ -6,6 +6,10 @@ namespace {
 constexpr std::size_t kMaxForcedBytes = 4096;
 constexpr u64 kStepsPerState = 16;  // of trying one mask's doubtful tokens, beyond one step for each byte
 
+std::size_t most_cache_bytes(const CacheLimits& limits) {
+  return limits.max_lexicon_bytes + limits.max_machine_bytes + (16 << 20);
+}
+
 // Puts a string back to its length when the scope ends.
 class Restore {
  public:
@@ -24,28 +28,46 @@ std::string describe_limit(const LimitError& error, u32 max_states) {
 }
 
 Matcher::Matcher(std::shared_ptr<CompiledGrammar> grammar, std::vector<u32> stop_tokens)
-    : grammar_(std::move(grammar)), stop_tokens_(std::move(stop_tokens)) {
-  start();
-}
+    : grammar_(std::move(grammar)),
+      stop_tokens_(std::move(stop_tokens)),
+      machine_(grammar_->machine()),
+      outgrown_at_(most_cache_bytes(grammar_->engine().limits())),
+      history_(machine_->start()) {}
 
-void Matcher::start() {
-  machine_ = grammar_->machine();
-  steps_.assign(1, {});
-  history_.assign(1, machine_->start());
-  text_.clear();
-  const CacheLimits& limits = grammar_->engine().limits();
-  outgrown_at_ = limits.max_lexicon_bytes + limits.max_machine_bytes + (16 << 20);
-}
+Matcher::Matcher(const Matcher& other)
+    : grammar_(other.grammar_),
+      stop_tokens_(other.stop_tokens_),
+      machine_(other.machine_),
+      outgrown_at_(other.outgrown_at_),
+      failure_(other.failure_),
+      history_(other.history_) {}
 
 // One long sequence must not pin caches that grow without end, so it replays itself into new ones.
 // Doubling the threshold keeps the cost of that in proportion.
 void Matcher::move_if_outgrown() {
   const auto num_bytes = [&] { return machine_->num_bytes() + machine_->lexicon().num_bytes(); };
   if (num_bytes() <= outgrown_at_) return;
-  const std::vector<Step> steps = steps_;
-  start();
-  for (const Step& step : std::span(steps).subspan(1)) advance(step.token);
-  outgrown_at_ = std::max(outgrown_at_, 2 * num_bytes());
+  announce_long_work();
+  const std::vector<u32> taken = history_.last_tokens(history_.num_tokens());
+  machine_ = grammar_->machine();
+  history_ = History(machine_->start());
+  Steps steps;
+  for (const u32 token : taken) advance(token, steps);
+  outgrown_at_ = std::max(most_cache_bytes(grammar_->engine().limits()), 2 * num_bytes());
+}
+
+// A fork starts with no text, and a rollback can lead back into a key whose text has been dropped.
+void Matcher::recall_keys() {
+  u32 key_size = 0;
+  for (const Item& item : history_.items()) key_size = std::max(key_size, item.key_size);
+  if (key_size == 0) text_.clear();
+  if (key_size <= text_.size()) return;
+  text_.clear();
+  history_.walk_back([&](u32 token) {
+    const std::string_view piece = tokens().text(token);
+    return text_.append(piece.rbegin(), piece.rend()).size() < key_size;
+  });
+  std::ranges::reverse(text_);
 }
 
 template <class Work>
@@ -53,6 +75,7 @@ auto Matcher::guarded(Work work) {
   const std::lock_guard lock(mutex_);
   if (failure_.empty()) {
     try {
+      recall_keys();
       return work();
     } catch (const LimitError& error) {
       failure_ = describe_limit(error, grammar_->engine().limits().max_states) +
@@ -64,68 +87,67 @@ auto Matcher::guarded(Work work) {
 }
 
 std::shared_ptr<Matcher> Matcher::fork() {
-  auto copy = std::make_shared<Matcher>(grammar_, stop_tokens_);
   const std::lock_guard lock(mutex_);
-  copy->machine_ = machine_, copy->outgrown_at_ = outgrown_at_, copy->failure_ = failure_;
-  copy->steps_ = steps_, copy->history_ = history_, copy->text_ = text_;
-  return copy;
+  return std::make_shared<Matcher>(*this);
 }
 
-// Leaves `bytes`, or as many as fit, on the text.
-void Matcher::take_bytes(Items& items, std::string_view bytes) {
-  for (std::size_t i = 0; i < bytes.size() && !items.empty(); ++i) {
+// Leaves in `out`, which may hold `items`, where they are after `bytes`. With no bytes, it is not touched.
+// Leaves the bytes, or as many as fit, on the text.
+void Matcher::take_bytes(std::span<const Item> items, std::string_view bytes, Items& out, Steps& steps) {
+  for (const char byte : bytes) {
     spare_.clear();
-    machine_->advance(items, static_cast<u8>(bytes[i]), text_, spare_);
-    num_steps_ += spare_.size();
+    machine_->advance(items, static_cast<u8>(byte), text_, spare_);
+    steps.count += spare_.size(), steps.effort.add(1 + spare_.size());
     machine_->normalize(spare_);
-    items.swap(spare_);
-    text_ += bytes[i];
+    out.swap(spare_);
+    if ((items = out).empty()) return;
+    text_ += byte;
   }
 }
 
 // Leaves in `next_` the items after the token.
-bool Matcher::try_token(u32 token) {
+bool Matcher::try_token(u32 token, Steps& steps) {
   const Restore restore(text_);
   const std::string_view bytes = is_stop(token) ? std::string_view() : tokens().text(token);
   const std::size_t size = text_.size();
   next_.clear();
   if (!bytes.empty()) {
-    next_.assign(items().begin(), items().end());
-    take_bytes(next_, bytes);
+    take_bytes(history_.items(), bytes, next_, steps);
     for (Item& item : next_) machine_->charge_token(item);
   }
   if (machine_->has_token_heads()) {
-    machine_->advance_by_id(items(), token, std::string_view(text_).substr(0, size), next_);
+    machine_->advance_by_id(history_.items(), token, std::string_view(text_).substr(0, size), next_);
     machine_->normalize(next_);
   }
   return !next_.empty();
 }
 
-bool Matcher::advance(u32 token) {
+bool Matcher::advance(u32 token, Steps& steps) {
   bool stopped = is_stop(token) && complete();
   if (stopped) {
-    next_.clear();
+    next_.clear(), text_.clear();
   } else {
-    if (steps_.back().stopped || !try_token(token)) return false;
+    if (history_.stopped() || !try_token(token, steps)) return false;
     text_ += tokens().text(token);
     // A stop token that the grammar itself asks for ends the text if nothing more is owed.
     stopped = is_stop(token) && machine_->is_complete(next_, text_);
   }
-  steps_.push_back({token, static_cast<u32>(history_.size()), static_cast<u32>(text_.size()), stopped});
-  history_.insert(history_.end(), next_.begin(), next_.end());
+  assert(stopped || !next_.empty());
+  history_.push(token, next_, stopped);
   return true;
 }
 
 bool Matcher::accept(u32 token) {
   return guarded([&] {
     move_if_outgrown();
-    return advance(token);
+    Steps steps;
+    return advance(token, steps);
   });
 }
 
 bool Matcher::collect_masks(bool compute) {
   masks_.clear();
-  return std::ranges::all_of(items(),
+  return std::ranges::all_of(history_.items(),
                              [&](const Item& item) { return machine_->masks(item, text_, masks_, compute); });
 }
 
@@ -140,34 +162,40 @@ void Matcher::fill_stop_mask(u32* row) const {
 
 void Matcher::fill_mask(u32* row) {
   guarded([&] {
-    if (steps_.back().stopped) return fill_stop_mask(row);
+    if (history_.stopped()) return fill_stop_mask(row);
     collect_masks(true);
     machine_->write(masks_, row);
+    Steps steps;
     const u64 most_steps =
-        num_steps_ + kStepsPerState * grammar_->engine().limits().max_states + tokens().num_text_bytes();
+        kStepsPerState * grammar_->engine().limits().max_states + tokens().num_text_bytes();
     for (const Mask* mask : masks_) {
       for (const u32 token : mask->doubtful) {
-        try_token(token) ? set_bit(row, token) : clear_bit(row, token);
-        if (num_steps_ > most_steps) throw LimitError("the ambiguity of the next token");
+        try_token(token, steps) ? set_bit(row, token) : clear_bit(row, token);
+        if (steps.count > most_steps) throw LimitError("the ambiguity of the next token");
       }
     }
     const bool can_stop = complete();
     for (const u32 token : stop_tokens_) {
-      can_stop || (has_bit(row, token) && try_token(token)) ? set_bit(row, token) : clear_bit(row, token);
+      can_stop || (has_bit(row, token) && try_token(token, steps)) ? set_bit(row, token)
+                                                                   : clear_bit(row, token);
     }
   });
 }
 
 void Matcher::rollback(std::size_t num_tokens) {
   const std::lock_guard lock(mutex_);
-  if (num_tokens >= steps_.size()) {
+  if (num_tokens > history_.num_tokens()) {
     throw std::invalid_argument("cannot roll back " + std::to_string(num_tokens) + " tokens: only " +
-                                std::to_string(steps_.size() - 1) + " have been accepted");
+                                std::to_string(history_.num_tokens()) + " have been accepted");
   }
-  if (num_tokens == 0) return;
-  history_.resize(steps_[steps_.size() - num_tokens].first_item);
-  steps_.resize(steps_.size() - num_tokens);
-  text_.resize(steps_.back().text_size);
+  if (num_tokens > 4096) announce_long_work();
+  std::size_t left = num_tokens;
+  history_.walk_back([&](u32 token) {
+    if (left-- == 0) return false;
+    text_.resize(text_.size() - std::min(text_.size(), tokens().text(token).size()));
+    return !text_.empty();
+  });
+  history_.pop(num_tokens);
 }
 
 bool Matcher::is_complete() {
@@ -176,33 +204,30 @@ bool Matcher::is_complete() {
 
 bool Matcher::is_stopped() {
   const std::lock_guard lock(mutex_);
-  return steps_.back().stopped;
+  return history_.stopped();
 }
 
 std::size_t Matcher::num_tokens() {
   const std::lock_guard lock(mutex_);
-  return steps_.size() - 1;
+  return history_.num_tokens();
 }
 
 std::vector<u32> Matcher::last_tokens(std::size_t count) {
   const std::lock_guard lock(mutex_);
-  std::vector<u32> tokens;
-  for (const Step& step : std::span(steps_).last(std::min(count, steps_.size() - 1))) {
-    tokens.push_back(step.token);
-  }
-  return tokens;
+  return history_.last_tokens(count);
 }
 
 std::string Matcher::forced_bytes() {
   return guarded([&] {
     const Restore restore(text_);
+    Steps steps;
     std::string forced;
-    Items at(items().begin(), items().end());
-    while (!steps_.back().stopped && forced.size() < kMaxForcedBytes) {
+    Items at(history_.items().begin(), history_.items().end());
+    while (!history_.stopped() && forced.size() < kMaxForcedBytes) {
       ByteSet candidates;
       for (const Item& item : at) {
         candidates |= machine_->first_bytes(item);
-        const Tail* tail = machine_->exit(item, text_);
+        const Tail* tail = machine_->after_head(item, text_);
         if (!tail) continue;
         const Expansion& next = machine_->expand(tail);
         if (next.accepting || std::ranges::count(next.heads, Item::Kind::Tokens, &Item::kind)) return forced;
@@ -215,23 +240,23 @@ std::string Matcher::forced_bytes() {
         if (!next_.empty()) live += static_cast<char>(byte);
       });
       if (live.size() != 1) break;
-      take_bytes(at, live);
+      take_bytes(at, live, at, steps);
       forced += live;
     }
     return forced;
   });
 }
 
-bool Matcher::leads_to_token(const Items& items, u32 node) {
+bool Matcher::leads_to_token(const Items& items, u32 node, Steps& steps) {
   const Trie& trie = tokens().trie();
   bool found = false;
   trie.for_children(node, [&](u32 child) {
     if (found) return;
     const Restore restore(text_);
     const char byte = static_cast<char>(trie.byte(child));
-    Items next = items;
-    take_bytes(next, {&byte, 1});
-    found = !next.empty() && (!trie.own_tokens(child).empty() || leads_to_token(next, child));
+    Items next;
+    take_bytes(items, {&byte, 1}, next, steps);
+    found = !next.empty() && (!trie.own_tokens(child).empty() || leads_to_token(next, child, steps));
   });
   return found;
 }
@@ -243,9 +268,10 @@ bool Matcher::can_span(std::string_view prefix, std::size_t start) {
       if ((node = tokens().trie().child(node, static_cast<u8>(byte))) == Trie::kRoot) return false;
     }
     const Restore restore(text_);
-    Items at(items().begin(), items().end());
-    take_bytes(at, prefix);
-    return !at.empty() && leads_to_token(at, node);
+    Items at(history_.items().begin(), history_.items().end());
+    Steps steps;
+    take_bytes(at, prefix, at, steps);
+    return !at.empty() && leads_to_token(at, node, steps);
   });
 }
 
@@ -253,7 +279,8 @@ bool Matcher::can_span(std::string_view prefix, std::size_t start) {
 std::vector<u32> Matcher::completion() {
   const std::lock_guard lock(mutex_);
   try {
-    return complete() ? std::vector<u32>() : machine_->completion(items(), text_);
+    recall_keys();
+    return complete() ? std::vector<u32>() : machine_->completion(history_.items(), text_);
   } catch (const LimitError& error) {
     throw MatcherFailure(describe_limit(error, grammar_->engine().limits().max_states));
   }

@@ -1,7 +1,10 @@
-// One sequence's place in a grammar, with its history. Calls from several threads take turns.
+// How far one sequence has come in a grammar, with its history. Until it stops, it has some item.
+//
+// Calls from several threads take turns.
 #pragma once
 
 #include "runtime/engine.hpp"
+#include "runtime/history.hpp"
 
 namespace maskahead {
 
@@ -15,6 +18,8 @@ std::string describe_limit(const LimitError& error, u32 max_states);
 class Matcher {
  public:
   Matcher(std::shared_ptr<CompiledGrammar> grammar, std::vector<u32> stop_tokens);
+  // The caller holds the lock of `other`.
+  Matcher(const Matcher& other);
 
   const TokenTable& tokens() const { return grammar_->engine().tokens(); }
   std::shared_ptr<Matcher> fork();
@@ -37,36 +42,32 @@ class Matcher {
   std::vector<u32> completion();
 
  private:
-  struct Step {
-    u32 token;
-    u32 first_item;  // the items after this step run from here to the next step's
-    u32 text_size;
-    bool stopped;
+  // Counts the times that one call takes an item over a byte.
+  struct Steps {
+    u64 count = 0;
+    Effort effort{512};
   };
 
   template <class Work>
   auto guarded(Work work);
-  std::span<const Item> items() const { return std::span(history_).subspan(steps_.back().first_item); }
   bool is_stop(u32 token) const { return std::ranges::count(stop_tokens_, token); }
-  bool complete() { return steps_.back().stopped || machine_->is_complete(items(), text_); }
-  void start();
-  void take_bytes(Items& items, std::string_view bytes);
-  bool try_token(u32 token);
-  bool advance(u32 token);
+  bool complete() { return history_.stopped() || machine_->is_complete(history_.items(), text_); }
+  void recall_keys();
+  void take_bytes(std::span<const Item> items, std::string_view bytes, Items& out, Steps& steps);
+  bool try_token(u32 token, Steps& steps);
+  bool advance(u32 token, Steps& steps);
   bool collect_masks(bool compute);
-  bool leads_to_token(const Items& items, u32 node);
+  bool leads_to_token(const Items& items, u32 node, Steps& steps);
   void move_if_outgrown();
 
   std::shared_ptr<CompiledGrammar> grammar_;
   std::vector<u32> stop_tokens_;
-  std::mutex mutex_;
+  Lock mutex_;
   std::shared_ptr<Machine> machine_;
-  std::size_t outgrown_at_ = 0;
-  u64 num_steps_ = 0;  // of one item over one byte
+  std::size_t outgrown_at_;
   std::string failure_;
-  std::vector<Step> steps_;  // the first stands for the start
-  Items history_;
-  std::string text_;
+  History history_;
+  std::string text_;    // the end of the output. Only keys that are being captured need it
   Items next_, spare_;  // scratch
   std::vector<const Mask*> masks_;
 };

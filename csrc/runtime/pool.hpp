@@ -5,9 +5,12 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <memory>
+#include <mutex>
 #include <thread>
+#include <vector>
 
-#include "support/support.hpp"
+#include "support/counts.hpp"
 
 namespace maskahead {
 

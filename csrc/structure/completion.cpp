@@ -1,4 +1,4 @@
-// A short way from any place to the end of the grammar.
+// A short way from any items to the end of the grammar.
 //
 // Best-first search over the same steps that matching takes, so what it finds is valid whatever the
 // estimates miss. They are close enough that it rarely leaves the straight path.
@@ -44,14 +44,17 @@ std::vector<u32> Machine::completion(std::span<const Item> items, std::string_vi
     u32 parent, symbol, depth;
   };
   static const std::array<u8, 256> kOrder = bytes_by_preference();
+  Effort effort(256);
   std::vector<Visit> visits;
-  std::set<std::array<u64, 5>> seen;
+  std::set<std::array<u64, 6>> seen;
   std::priority_queue<std::array<u64, 3>, std::vector<std::array<u64, 3>>, std::greater<>> queue;
 
   const auto offer = [&](const Item& item, u32 parent, u32 symbol) {
     const u32 depth = parent == kUnbounded ? 0 : visits[parent].depth + 1;
-    const std::array key{hash_word(item.kind), hash_word(item.at.state),
-                         u64{item.at.low} << 32 | item.at.high, hash_word(item.word), hash_word(item.tail)};
+    const std::array key{
+        hash_word(item.kind), hash_word(item.at.state),  u64{item.at.low} << 32 | item.at.high,
+        hash_word(item.word), hash_word(item.forbidden), hash_word(item.tail)};
+    effort.add(1);
     if (!seen.insert(key).second) return;
     // A key's cost is in its frame's until the key ends, so aim for the frame as it will be then.
     u64 left = estimate(item);
@@ -83,15 +86,14 @@ std::vector<u32> Machine::completion(std::span<const Item> items, std::string_vi
     if (queue.top()[1] > kMaxCompletionBytes || num_taken > deepest + max_states_) break;
     queue.pop();
     const Item item = visits[index].item;
-    // Only a captured key reads the text; otherwise its length is enough.
+    // Only a captured key reads the text, so only that much of it is written out.
     text.resize(prefix.size() + visits[index].depth);
-    for (u32 i = index; item.tail->kind == Tail::Kind::Capture && visits[i].depth > 0; i = visits[i].parent) {
-      if (prefix.size() + visits[i].depth <= item.mark) break;
+    for (u32 i = index, left = item.key_size; left > 0 && visits[i].depth > 0; i = visits[i].parent, --left) {
       text[prefix.size() + visits[i].depth - 1] = static_cast<char>(visits[i].symbol);
     }
 
     ByteSet bytes = first_bytes(item);
-    if (const Tail* tail = exit(item, text)) {
+    if (const Tail* tail = after_head(item, text)) {
       const Expansion& expansion = expand(tail);
       if (expansion.accepting) return path_to(index);
       bytes |= expansion.first_bytes;

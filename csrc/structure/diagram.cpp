@@ -14,6 +14,7 @@ class Builder {
   Builder(u32 max_states, Arena& arena) : max_states_(max_states), arena_(arena) {}
 
   u32 decide(u32 level, std::vector<u32> next) {
+    assert(std::ranges::all_of(next, [&](u32 node) { return decisions[node].level > level; }));
     if (std::ranges::count(next, next[0]) == static_cast<std::ptrdiff_t>(next.size())) return next[0];
     const auto [known, added] =
         interned_.try_emplace({level, std::move(next)}, static_cast<u32>(decisions.size()));
@@ -53,7 +54,7 @@ class Builder {
 
 }  // namespace
 
-Diagram read_diagram(WordReader& reader, u32 num_nodes, std::span<const u32> num_options, u32 max_states,
+Diagram read_diagram(CodeReader& reader, u32 num_nodes, std::span<const u32> num_options, u32 max_states,
                      Arena& arena) {
   Builder builder(max_states, arena);
   // Members that the formula mentions together end up adjacent, which tends to keep the diagram narrow.
@@ -61,7 +62,7 @@ Diagram read_diagram(WordReader& reader, u32 num_nodes, std::span<const u32> num
   for (u32 i = 0; i < num_nodes; ++i) {
     const u32 op = reader.below(kNumOperators), num_operands = reader.count();
     if (op == kHas) {
-      WordReader::require(num_operands == 2);
+      CodeReader::require(num_operands == 2);
       const u32 member = reader.below(num_options.size());
       const u32 level = static_cast<u32>(std::ranges::find(members, member) - members.begin());
       if (level == members.size()) members.push_back(member);
@@ -73,7 +74,7 @@ Diagram read_diagram(WordReader& reader, u32 num_nodes, std::span<const u32> num
     }
     std::vector<u32> operands(num_operands);
     for (u32& operand : operands) operand = nodes[reader.below(nodes.size())];
-    WordReader::require(op != kNot || num_operands == 1);
+    CodeReader::require(op != kNot || num_operands == 1);
     u32 result = op == kNot ? builder.apply(kNot, operands[0], operands[0]) : op == kAll;
     for (std::size_t k = operands.size(); op != kNot && k-- > 0;) {
       result = builder.apply(op, operands[k], result);

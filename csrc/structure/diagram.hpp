@@ -4,7 +4,8 @@
 // Each variable is a member: value 0 means absent, and n means present with its nth option.
 #pragma once
 
-#include "support/support.hpp"
+#include "support/arena.hpp"
+#include "support/code_reader.hpp"
 
 namespace maskahead {
 
@@ -19,13 +20,13 @@ struct Diagram {
   std::span<const Decision> decisions;
   u32 root = kTrue;
 
-  u32 follow(u32 node, u32 level, u32 value) const {
+  u32 branch(u32 node, u32 level, u32 value) const {
     return node > kTrue && decisions[node].level == level ? decisions[node].next[value] : node;
   }
 };
 
 // Reads a formula as grammars/ir/program.py writes it. `num_options` has an entry for each member.
-Diagram read_diagram(WordReader& reader, u32 num_nodes, std::span<const u32> num_options, u32 max_states,
+Diagram read_diagram(CodeReader& reader, u32 num_nodes, std::span<const u32> num_options, u32 max_states,
                      Arena& arena);
 
 }  // namespace maskahead

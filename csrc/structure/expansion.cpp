@@ -15,11 +15,11 @@ class Machine::Expander {
     tails_.clear(), entries_.clear(), calls_.clear(), heads_.clear();
   }
 
-  const Expansion* run(const Tail* start) {
+  const Expansion* expand(const Tail* start) {
     for (tails_.push_back(start); !tails_.empty();) {
       const Tail* tail = tails_.back();
       tails_.pop_back();
-      if (visited_.insert(tail)) unwind(tail);
+      if (visited_.insert(tail)) unwind(tail), effort_.add(1);
     }
     while (!entries_.empty() || !calls_.empty()) {
       if (entries_.empty()) {
@@ -30,6 +30,7 @@ class Machine::Expander {
         open(entry.node, entry.next);
       }
     }
+    assert(accepting_ || !heads_.empty());
     ByteSet first_bytes;
     for (const Item& head : heads_) first_bytes |= machine_.first_bytes(head);
     const std::lock_guard lock(machine_.mutex_);
@@ -61,7 +62,7 @@ class Machine::Expander {
         if (tail->node->nullable()) tails_.push_back(tail->next);
         return;
       case Tail::Kind::Resume:
-        if (enter_rest(tail->node, tail->index, tail->next)) tails_.push_back(tail->next);
+        if (enter_rest(tail->node, tail->num_done, tail->next)) tails_.push_back(tail->next);
         return;
       case Tail::Kind::Frame: return after_member(tail->progress, tail->next);
       case Tail::Kind::Key: return add_keys(tail);
@@ -113,7 +114,7 @@ class Machine::Expander {
     if (loop.tail) return;
     {
       const std::lock_guard lock(machine_.mutex_);
-      loop.tail = machine_.arena_.make<Tail>(Tail::Kind::Loop);
+      loop.tail = machine_.arena_.make<Tail>(TailKey{Tail::Kind::Loop});
       loop.tail->cost = next->cost;
     }
     open(node, loop.tail);
@@ -121,12 +122,13 @@ class Machine::Expander {
 
   void open(const Node* node, const Tail* next) {
     if (++work_ > std::size_t{16} * machine_.max_states_) throw LimitError("the number of ways to go on");
+    effort_.add(1);
     switch (node->kind) {
       case Node::Kind::Words:
         return heads_.push_back({.kind = Item::Kind::Words, .word = machine_.words_of(node), .tail = next});
       case Node::Kind::Terminal:
         return heads_.push_back(
-            {.kind = Item::Kind::Terminal, .at = node->start, .mark = node->max_tokens, .tail = next});
+            {.kind = Item::Kind::Terminal, .tokens_left = node->max_tokens, .at = node->start, .tail = next});
       case Node::Kind::Tokens:
         return heads_.push_back({.kind = Item::Kind::Tokens, .tokens = node, .tail = next});
       case Node::Kind::Choice:
@@ -135,7 +137,7 @@ class Machine::Expander {
       case Node::Kind::Frame: {
         const Progress* start = machine_.progress(node, Tally(*node->frame), machine_.words_of(node), false);
         if (start->can_close) enter(node->frame->close, next);
-        return add_keys(machine_.intern(Tail::Kind::Key, nullptr, 0, start, next));
+        return add_keys(machine_.intern({.kind = Tail::Kind::Key, .progress = start, .next = next}));
       }
       default: enter_rest(node, 0, next);
     }
@@ -145,7 +147,7 @@ class Machine::Expander {
     const Frame& frame = *progress->node->frame;
     if (progress->can_close) enter(frame.close, next);
     if (progress->admits_field || !progress->extras.empty()) {
-      enter(frame.comma, machine_.intern(Tail::Kind::Key, nullptr, 0, progress, next));
+      enter(frame.comma, machine_.intern({.kind = Tail::Kind::Key, .progress = progress, .next = next}));
     }
   }
 
@@ -157,9 +159,12 @@ class Machine::Expander {
     }
     for (const u32 member : progress.extras) {
       Item head{.kind = Item::Kind::Terminal, .at = frame.members[member].terminal->start};
-      head.word = progress.seen->num_children ? progress.seen : nullptr;
-      head.tail = frame.distinct ? machine_.intern(Tail::Kind::Capture, nullptr, member, &progress, key->next)
-                                 : machine_.after_key(key, member, 0, progress.seen, false);
+      head.forbidden = progress.seen->num_children ? progress.seen : nullptr;
+      head.tail =
+          frame.distinct
+              ? machine_.intern(
+                    {.kind = Tail::Kind::Capture, .extra = member, .progress = &progress, .next = key->next})
+              : machine_.after_key(key, member, 0, progress.seen, false);
       heads_.push_back(head);
     }
   }
@@ -177,11 +182,12 @@ class Machine::Expander {
   Visited visited_;
   std::unordered_map<const Node*, Loop> loops_;
   std::size_t work_ = 0;
+  Effort effort_{512};
   bool accepting_ = false;
 };
 
 const Expansion& Machine::build_expansion(const Tail* tail) {
-  const Expansion* built = Expander(*this).run(tail);
+  const Expansion* built = Expander(*this).expand(tail);
   const Expansion* known = nullptr;
   return tail->expansion.compare_exchange_strong(known, built, std::memory_order_acq_rel) ? *built : *known;
 }

@@ -11,7 +11,9 @@ const Progress* Machine::progress(const Node* node, const Tally& tally, const Wo
   };
   if (const Progress* known = progresses_.find(hash, same)) return known;
 
+  assert(tally.completable());
   const Frame& frame = *node->frame;
+  if (frame.members.size() > 1024) announce_long_work();
   Progress made{hash, node, {}, seen, unsure, tally.can_close(), false, false, tally.cost(), {}, {}};
   thread_local std::vector<u32> fields, extras;
   fields.assign((frame.num_fields + 31) / 32, 0);
@@ -56,8 +58,9 @@ const Tail* Machine::after_key(const Tail* at, u32 member, u32 option, const Wor
   const Frame& frame = *node->frame;
   Tally tally(frame, at->progress->tally);
   tally.add(member, option);
-  const Tail* rest = intern(Tail::Kind::Frame, nullptr, 0,
-                            progress(node, tally, seen, unsure || at->progress->unsure), at->next);
+  const Tail* rest = intern({.kind = Tail::Kind::Frame,
+                             .progress = progress(node, tally, seen, unsure || at->progress->unsure),
+                             .next = at->next});
   return enter(frame.colon, enter(frame.members[member].values[option], enter(frame.gap, rest)));
 }
 
@@ -82,7 +85,7 @@ const Tail* Machine::after_capture(const Tail* capture, const std::string_view* 
     const std::lock_guard lock(mutex_);
     seen = with_word(seen, *key, arena_);
   }
-  return after_key(capture, capture->index, 0, seen, !key);
+  return after_key(capture, capture->extra, 0, seen, !key);
 }
 
 }  // namespace maskahead

@@ -1,86 +1,15 @@
-// One grammar, run lazily against one generation of a vocabulary's lexicon.
+// One grammar, worked out lazily against one generation of a vocabulary's lexicon.
 //
-// A place in the grammar is a set of items: a head, which is partway through a terminal or a word, and a
-// tail, which is everything that must follow it. Tails are interned linked stacks, and items with equal
-// heads merge theirs into a union. That is a graph-structured stack (Tomita, 1985), so ambiguity stays
-// polynomial; left recursion closes a loop in it, as in GLL (Scott and Johnstone, 2010).
+// Every head and tail that it makes can be completed, so "some item survives" is all that "allowed" has to
+// mean. Any thread may call anything here. What is cached is read without a lock.
 //
-// Every head and tail can be completed, so "some item survives" is all that "allowed" has to mean.
-// Any thread may call anything here. What is cached is read without a lock.
+// A `text` is the end of the output so far. It must cover the `key_size` of each item that it comes with.
 #pragma once
 
-#include "structure/progress.hpp"
+#include "structure/item.hpp"
+#include "structure/tally.hpp"
 
 namespace maskahead {
-
-struct Tail;
-
-struct Item {
-  enum class Kind : u8 { Between, Words, Keys, Terminal, Tokens };  // Between: no head, only a tail
-
-  Kind kind = Kind::Between;
-  Position at = {};  // Terminal
-  const WordNode* word =
-      nullptr;  // Words, Keys: the place in them. Terminal: in the words that it must not spell
-  const Node* tokens = nullptr;  // Tokens
-  u32 mark = kUnbounded;         // Terminal: tokens left, or where its text began if the tail captures it
-  const Tail* tail = nullptr;
-};
-
-struct Expansion {
-  std::span<const Item> heads;  // all that can come first. Each must take a byte, or a token
-  ByteSet first_bytes;
-  bool accepting;
-};
-
-// A frame's Tally, interned, with the keys that it admits.
-struct Progress {
-  u64 hash;
-  const Node* node;
-  std::span<const u32> tally;
-  const WordNode* seen;  // keys that a distinct extra has used, on top of the fields' keys
-  bool unsure;           // a key is missing from `seen`, because a mask is being made for many keys at once
-  bool can_close, admits_field, admits_any_key;
-  u32 cost;
-  std::span<const u32> fields;  // bits by sorted index
-  std::span<const u32> extras;
-};
-
-// Tokens to allow, and tokens that only trying them can decide.
-struct Mask {
-  std::span<const u32* const> bitsets;
-  std::span<const std::span<const u32>> lists;
-  std::span<const u32> doubtful;
-  u32 cost = 0;  // of writing it, beyond one copy
-  mutable std::atomic<u32> num_uses = 0;
-  mutable std::atomic<const u32*> whole = nullptr;  // all of the above in one bitset, once it is hot
-};
-
-struct Tail {
-  enum class Kind : u8 {
-    Done,
-    Enter,    // `node`, then `next`
-    Resume,   // the rest of sequence or repeat `node` from part or round `index`, then `next`
-    Union,    // any of `members`
-    Loop,     // the same for a left-recursive call: `members` may lead back here
-    Frame,    // at the start of a frame, or after a member
-    Key,      // after a comma; also the tail of the Keys head
-    Capture,  // after the key of the distinct extra `index`
-  };
-
-  Kind kind;
-  u32 index = 0;
-  const Node* node = nullptr;
-  const Progress* progress = nullptr;
-  const Tail* next = nullptr;
-  std::span<const Tail* const> members = {};
-  u64 hash = 0;
-  u32 cost = 0;
-  mutable std::atomic<const Expansion*> expansion = nullptr;
-  mutable std::atomic<const Mask*> mask = nullptr;
-};
-
-using Items = std::vector<Item>;
 
 class Machine {
  public:
@@ -96,15 +25,23 @@ class Machine {
   void retire();
   bool retired() const { return retired_; }
 
-  // Appends to `out` where `items` can be after `byte`. `text` is all the output before it.
+  // Appends to `out` where `items` can be after `byte`.
   void advance(std::span<const Item> items, u8 byte, std::string_view text, Items& out);
   // The same for heads that take `token` whole.
   void advance_by_id(std::span<const Item> items, u32 token, std::string_view text, Items& out);
-  void normalize(Items& items);
-  void charge_token(Item& item);
+  // Merges the tails of items with equal heads.
+  void normalize(Items& items) {
+    if (items.size() > 2 || (items.size() == 2 && items[0].kind == items[1].kind)) merge_equal_heads(items);
+  }
+  // Counts a token against a terminal's `max_tokens`.
+  void charge_token(Item& item) {
+    if (item.tokens_left == kUnbounded || --item.tokens_left > 0) return;
+    item.at.high = terminals_.shortest(item.at);
+    item.tokens_left = kUnbounded;
+  }
   bool is_complete(std::span<const Item> items, std::string_view text);
   // What may follow if `item` ends here, or null if it cannot.
-  const Tail* exit(const Item& item, std::string_view text);
+  const Tail* after_head(const Item& item, std::string_view text);
   const Expansion& expand(const Tail* tail) {
     const Expansion* known = tail->expansion.load(std::memory_order_acquire);
     return known ? *known : build_expansion(tail);
@@ -121,20 +58,28 @@ class Machine {
  private:
   class Expander;
   class Collector;
+  // What a head's mask depends on.
+  struct MemoKey {
+    const Split* split = nullptr;
+    const WordNode *word = nullptr, *forbidden = nullptr;
+    Position at = {};
+    const Tail* tail = nullptr;
+    bool operator==(const MemoKey&) const = default;
+  };
   struct Memo {
     u64 hash;
-    std::array<u64, 4> key;
+    MemoKey key;
     const Mask* mask;
   };
 
-  const Tail* intern(Tail::Kind kind, const Node* node, u32 index, const Progress* progress,
-                     const Tail* next);
+  const Tail* intern(const TailKey& key);
   const Tail* enter(const Node* node, const Tail* next);
-  const Tail* resume(const Node* node, u32 index, const Tail* next);
+  const Tail* resume(const Node* node, u32 num_done, const Tail* next);
   const Tail* unite(std::vector<const Tail*> tails);
   const Expansion& build_expansion(const Tail* tail);
   const WordNode* words_of(const Node* node);
 
+  void merge_equal_heads(Items& items);
   bool step(Item& head, u8 byte);
   bool step_terminal(Item& head, u8 byte);
   void avoid_word_here(Item& head);
@@ -147,7 +92,7 @@ class Machine {
   const Tail* after_capture(const Tail* capture, const std::string_view* key);
 
   template <class Collect>
-  const Mask* memo(const std::array<u64, 4>& key, bool compute, Collect collect);
+  const Mask* memo(const MemoKey& key, bool compute, Collect collect);
   void combine(const Mask& mask, u32* row, bool overwrite);
 
   std::shared_ptr<const std::string> program_;
@@ -155,7 +100,7 @@ class Machine {
   Terminals& terminals_;
   u32 max_states_;
   std::atomic<bool> retired_ = false;
-  std::mutex mutex_;  // guards the arena and insertions
+  Lock mutex_;  // guards the arena and insertions
   Arena arena_;
   InternTable<const Tail> tails_;
   InternTable<const Progress> progresses_;

@@ -18,7 +18,7 @@ constexpr u32 kHot = 64;
 // small. One mask may go through so many bytes of leftovers: enough to meet each suffix of each token once.
 constexpr std::size_t kBudgetForEachTextByte = 80;
 constexpr std::size_t kLeastBudget = 1 << 20;
-constexpr std::size_t kCostOfPlace = 256;
+constexpr std::size_t kCostOfSubtree = 256;
 
 }  // namespace
 
@@ -28,31 +28,33 @@ class Machine::Collector {
     out_.bitsets.clear(), out_.lists.clear(), out_.tokens.clear(), out_.doubtful.clear();
   }
 
-  // The tokens below `place` that `tail` can begin with.
-  void follow(const Tail* tail, Place place) {
-    if (!visited_.insert(tail, &place.trie->node(place.node))) return;
-    const auto below = place.trie->tokens_below(place.node);
+  // The tokens below `subtree` that `tail` can begin with.
+  void add_tail(const Tail* tail, Subtree subtree) {
+    if (!visited_.insert(tail, &subtree.trie->node(subtree.node))) return;
+    const auto below = subtree.trie->tokens_below(subtree.node);
     if (spent_ > budget_) return give_up(below);
-    spent_ += kCostOfPlace;
-    if (place.trie != lexicon_.root().trie)
-      spent_ += place.node == Trie::kRoot ? place.trie->num_bytes() : below.size_bytes();
+    spent_ += kCostOfSubtree;
+    if (subtree.trie != lexicon_.root().trie)
+      spent_ += subtree.node == Trie::kRoot ? subtree.trie->num_bytes() : below.size_bytes();
     for (const Item& head : machine_.expand(tail).heads) {
+      effort_.add(1);
       if (head.kind == Item::Kind::Tokens) {
-        if (place.node == Trie::kRoot && place.trie == lexicon_.root().trie) whole_tokens(*head.tokens);
+        if (subtree.node == Trie::kRoot && subtree.trie == lexicon_.root().trie)
+          add_whole_tokens(*head.tokens);
       } else if (head.kind != Item::Kind::Terminal) {
-        words(head, place);
-      } else if (can_begin(head, place)) {
-        terminal(*lexicon_.split(head.at, place), head.tail);
+        add_words(head, subtree);
+      } else if (can_begin(head, subtree)) {
+        add_split(*lexicon_.split(head.at, subtree), head.tail);
         if (head.tail->kind == Tail::Kind::Capture && head.tail->progress->unsure) {
-          doubt_all(head, place);
-        } else if (head.word) {
-          doubt_along_words(head, head.at, place);
+          doubt_all(head, subtree);
+        } else if (head.forbidden) {
+          doubt_along_words(head, head.at, subtree);
         }
       }
     }
   }
 
-  void terminal(const Split& split, const Tail* tail) {
+  void add_split(const Split& split, const Tail* tail) {
     if (split.bits && !std::ranges::count(out_.bitsets, split.bits)) out_.bitsets.push_back(split.bits);
     add(split.tokens);
     if (!split.exits) return;
@@ -62,36 +64,37 @@ class Machine::Collector {
       return;
     }
     if (tail->kind == Tail::Kind::Capture) tail = machine_.after_capture(tail, nullptr);
-    for (const Place& place : lexicon_.leftovers(*split.exits, machine_.expand(tail).first_bytes)) {
-      follow(tail, place);
+    for (const Subtree& subtree : lexicon_.leftovers(*split.exits, machine_.expand(tail).first_bytes)) {
+      add_tail(tail, subtree);
     }
   }
 
-  void words(const Item& head, Place place) {
-    const Trie& trie = *place.trie;
+  void add_words(const Item& head, Subtree subtree) {
+    const Trie& trie = *subtree.trie;
     const Progress* keys = head.kind == Item::Kind::Keys ? head.tail->progress : nullptr;
     for (const WordNode& word : head.word->children()) {
       if (keys && !machine_.admits_key(*keys, word.first, word.end)) continue;
-      const u32 child = trie.child(place.node, word.byte);
+      const u32 child = trie.child(subtree.node, word.byte);
       // Where any key may come, that head already has every token that stays within the quotes.
       if (child == Trie::kRoot || (keys && keys->admits_any_key && !trie.classes(child).has('"'))) continue;
+      effort_.add(1);
       add(trie.own_tokens(child));
       if (trie.node(child).num_children == 0) continue;
       Item next = head;
       next.word = &word;
-      words(next, {&trie, child});
-      if (const Tail* tail = machine_.exit(next, {})) follow(tail, {&trie, child});
+      add_words(next, {&trie, child});
+      if (const Tail* tail = machine_.after_head(next, {})) add_tail(tail, {&trie, child});
     }
   }
 
   // `plain` is where the split believes the terminal to be, knowing nothing of the forbidden words.
-  void doubt_along_words(const Item& head, const Position& plain, Place place) {
-    const Trie& trie = *place.trie;
+  void doubt_along_words(const Item& head, const Position& plain, Subtree subtree) {
+    const Trie& trie = *subtree.trie;
     const State& state = *head.at.state;
     const bool only_ends_matter = state.key.spelling != Spelling::Text &&
                                   machine_.terminals_.is_free_text(&state) && head.at.high == kUnbounded;
-    for (const WordNode& word : head.word->children()) {
-      const u32 child = trie.child(place.node, word.byte);
+    for (const WordNode& word : head.forbidden->children()) {
+      const u32 child = trie.child(subtree.node, word.byte);
       if (child == Trie::kRoot || (only_ends_matter && !trie.classes(child).has('"'))) continue;
       Position believed = plain;
       if (!machine_.terminals_.step(believed, word.byte)) continue;
@@ -140,16 +143,16 @@ class Machine::Collector {
     std::vector<u32> tokens, doubtful;
   };
 
-  bool can_begin(const Item& head, Place place) {
-    const Trie::Node& node = place.trie->node(place.node);
-    const Row& row = machine_.terminals_.row(head.at.state);
+  bool can_begin(const Item& head, Subtree subtree) {
+    const Trie::Node& node = subtree.trie->node(subtree.node);
+    const Transitions& out = machine_.terminals_.transitions(head.at.state);
     for (u32 child = node.first_child; child < node.first_child + node.num_children; ++child) {
-      if (row.edge_of[place.trie->byte(child)]) return true;
+      if (out.edge_of[subtree.trie->byte(child)]) return true;
     }
     return false;
   }
 
-  void whole_tokens(const Node& node) {
+  void add_whole_tokens(const Node& node) {
     if (!node.negated) return add(node.tokens);
     std::vector<u32> bits(lexicon_.tokens().num_words());
     for (const u32 token : lexicon_.tokens().trie().subtree_tokens(Trie::kRoot)) set_bit(bits.data(), token);
@@ -157,10 +160,10 @@ class Machine::Collector {
     out_.bitsets.push_back(lexicon_.intern_bits(bits));
   }
 
-  void doubt_all(const Item& head, Place place) {
+  void doubt_all(const Item& head, Subtree subtree) {
     const ByteSet first = machine_.first_bytes(head);
-    place.trie->for_children(place.node, [&](u32 child) {
-      if (first.has(place.trie->byte(child))) doubt(place.trie->subtree_tokens(child));
+    subtree.trie->for_children(subtree.node, [&](u32 child) {
+      if (first.has(subtree.trie->byte(child))) doubt(subtree.trie->subtree_tokens(child));
     });
   }
 
@@ -186,14 +189,17 @@ class Machine::Collector {
   Lexicon& lexicon_;
   Output& out_ = scratch();
   Visited visited_;
+  Effort effort_{256};
   std::size_t spent_ = 0;
   std::size_t budget_ = kBudgetForEachTextByte * lexicon_.tokens().num_text_bytes() + kLeastBudget;
   std::vector<u32> given_up_;  // a bitset, once there are any
 };
 
 template <class Collect>
-const Mask* Machine::memo(const std::array<u64, 4>& key, bool compute, Collect collect) {
-  const u64 hash = hash_of(key[0], key[1], key[2] ^ key[3]);
+const Mask* Machine::memo(const MemoKey& key, bool compute, Collect collect) {
+  const u64 hash =
+      hash_of(hash_word(key.split) ^ hash_word(key.word) ^ hash_word(key.forbidden),
+              hash_word(key.tail) ^ hash_word(key.at.state), u64{key.at.low} << 32 | key.at.high);
   if (const Memo* known = memos_.find(hash, [&](const Memo& memo) { return memo.key == key; })) {
     return known->mask;
   }
@@ -205,33 +211,31 @@ const Mask* Machine::memo(const std::array<u64, 4>& key, bool compute, Collect c
 }
 
 bool Machine::masks(const Item& item, std::string_view text, std::vector<const Mask*>& out, bool compute) {
-  const Place root = lexicon_->root();
+  const Subtree root = lexicon_->root();
   const auto keep = [&](const Mask* mask) { return mask && (out.push_back(mask), true); };
   if (item.kind == Item::Kind::Terminal) {
     const Split* split = lexicon_->split(item.at, root, compute);
-    const auto inside = [&](Collector& collector) { collector.terminal(*split, item.tail); };
+    const auto inside = [&](Collector& collector) { collector.add_split(*split, item.tail); };
     if (!split ||
-        !keep(memo({hash_word(split), hash_word(split->exits ? item.tail : nullptr)}, compute, inside))) {
+        !keep(memo({.split = split, .tail = split->exits ? item.tail : nullptr}, compute, inside))) {
       return false;
     }
     const auto doubts = [&](Collector& collector) { collector.doubt_along_words(item, item.at, root); };
-    const std::array key{hash_word(item.at.state), hash_word(item.word),
-                         u64{item.at.low} << 32 | item.at.high, u64{1}};
-    if (item.word && !keep(memo(key, compute, doubts))) return false;
+    if (item.forbidden && !keep(memo({.forbidden = item.forbidden, .at = item.at}, compute, doubts)))
+      return false;
   } else if (item.kind != Item::Kind::Between) {
-    const auto along = [&](Collector& collector) { collector.words(item, root); };
-    if (!keep(memo({hash_word(item.word), hash_word(item.tail), static_cast<u64>(item.kind)}, compute,
-                   along))) {
+    const auto along = [&](Collector& collector) { collector.add_words(item, root); };
+    if (!keep(memo({.word = item.word, .tail = item.tail}, compute, along))) {
       return false;
     }
   }
 
-  const Tail* tail = exit(item, text);
+  const Tail* tail = after_head(item, text);
   if (!tail) return true;
   const Mask* mask = tail->mask.load(std::memory_order_acquire);
   if (!mask && compute) {
     Collector collector(*this);
-    collector.follow(tail, root);
+    collector.add_tail(tail, root);
     const std::lock_guard lock(mutex_);
     tail->mask.store(mask = collector.finish(), std::memory_order_release);
   }

@@ -3,7 +3,7 @@
 #include <deque>
 #include <numeric>
 
-#include "structure/progress.hpp"
+#include "structure/tally.hpp"
 
 namespace maskahead {
 namespace {
@@ -15,13 +15,13 @@ class Reader {
   Reader(std::string_view program, Lexicon& lexicon, u32 max_states, Arena& arena)
       : words_(program), lexicon_(lexicon), max_states_(max_states), arena_(arena) {
     const std::size_t num_words = words_.below(program.size() / 4 + 1);
-    WordReader::require(num_words > 1);
-    words_ = WordReader(program.substr(4, 4 * num_words - 4));
+    CodeReader::require(num_words > 1);
+    words_ = CodeReader(program.substr(4, 4 * num_words - 4));
     strings_ = program.substr(4 * num_words);
   }
 
   std::vector<Node*> read() {
-    nodes_.push_back(arena_.make<Node>());
+    add_node();
     std::size_t i = 0;
     try {
       for (; i < nodes_.size(); ++i) read_node(*nodes_[i]);
@@ -35,10 +35,16 @@ class Reader {
   }
 
  private:
+  Node* add_node() {
+    Node* node = arena_.make<Node>();
+    node->index = static_cast<u32>(nodes_.size());
+    return nodes_.emplace_back(node);
+  }
+
   // A node is numbered when it is first mentioned.
   Node* reference() {
     const u32 index = words_.below(nodes_.size() + 1);
-    if (index == nodes_.size()) return nodes_.emplace_back(arena_.make<Node>());
+    if (index == nodes_.size()) return add_node();
     nodes_[index]->is_call = true;
     return nodes_[index];
   }
@@ -87,14 +93,13 @@ class Reader {
     const std::string_view code = string();
     const auto spelling = static_cast<Spelling>(words_.below(4));
     const u32 low = words_.below(kUnbounded), high = words_.next();
-    node.max_tokens = words_.next();
+    const u32 max_tokens = words_.next();
+    node.max_tokens = max_tokens ? max_tokens : kUnbounded;
     if (spelling != Spelling::Text && !spellable("\"")) return;
     node.start = lexicon_.terminals().start(code, spelling, low, high, num_visits_);
     if (num_visits_ > u64{8} * max_states_) throw LimitError("searching the automata of all the patterns");
     if (!node.start.state) return;
-    if (node.max_tokens == 0) {
-      node.start.high = lexicon_.terminals().shortest(node.start), node.max_tokens = kUnbounded;
-    }
+    if (max_tokens == 0) node.start.high = lexicon_.terminals().shortest(node.start);
     const u32 num_chars =
         std::max({low, node.start.state->lengths.sure_min, u32{spelling == Spelling::Text}});
     node.cost = node.start.can_end() ? 0 : plus(num_chars, spelling == Spelling::Text ? 0 : 2);
@@ -121,7 +126,7 @@ class Reader {
     frame.num_ordered = words_.next(), frame.low = words_.below(kUnbounded), frame.high = words_.next();
     frame.distinct = words_.next();
     frame.num_fields = words_.count();
-    WordReader::require(frame.num_ordered <= frame.num_fields);
+    CodeReader::require(frame.num_ordered <= frame.num_fields);
 
     std::vector<Frame::Member> members;
     std::vector<std::pair<std::string_view, u32>> keys;
@@ -147,7 +152,7 @@ class Reader {
     const auto sorted = arena_.array<std::string_view>(keys.size());
     const auto field_of_key = arena_.array<u32>(keys.size());
     for (u32 i = 0; i < keys.size(); ++i) {
-      WordReader::require(!keys[i].first.empty() && (i == 0 || keys[i].first != keys[i - 1].first));
+      CodeReader::require(!keys[i].first.empty() && (i == 0 || keys[i].first != keys[i - 1].first));
       std::tie(sorted[i], field_of_key[i]) = keys[i];
       frame.members[keys[i].second].sorted = i;
     }
@@ -168,7 +173,7 @@ class Reader {
     Terminals& terminals = lexicon_.terminals();
     const Frame& frame = *node.frame;
     for (Frame::Member& extra : frame.members.subspan(frame.num_fields)) {
-      WordReader::require(extra.terminal->kind == Kind::Terminal && !extra.terminal->nullable());
+      CodeReader::require(extra.terminal->kind == Kind::Terminal && !extra.terminal->nullable());
       if (!extra.terminal->productive()) continue;
       const Position start = extra.terminal->start;
       extra.key_cost = extra.terminal->cost;
@@ -186,7 +191,7 @@ class Reader {
     }
   }
 
-  WordReader words_;
+  CodeReader words_;
   std::string_view strings_;
   Lexicon& lexicon_;
   u32 max_states_;
@@ -221,20 +226,20 @@ std::span<Node* const> leading_parts(const Node& node) {
 // Ranks the nodes in depth-first postorder and returns them so. Reports the target of each back edge.
 template <class Edges, class OnCycle>
 std::vector<Node*> postorder(const std::vector<Node*>& nodes, Edges edges, OnCycle on_cycle) {
-  constexpr u32 kUnseen = kUnbounded, kOpen = kUnbounded - 1;
-  for (Node* node : nodes) node->rank = kUnseen;
+  enum Status : u8 { kUnseen, kOpen, kRanked };
+  std::vector<Status> status(nodes.size());
   std::vector<Node*> order;
   order.reserve(nodes.size());
   std::vector<std::pair<Node*, std::span<Node* const>>> stack;
   const auto visit = [&](Node* node) {
-    if (node->rank == kOpen) on_cycle(*node);
-    if (node->rank == kUnseen) node->rank = kOpen, stack.emplace_back(node, edges(*node));
+    if (status[node->index] == kOpen) on_cycle(*node);
+    if (status[node->index] == kUnseen) status[node->index] = kOpen, stack.emplace_back(node, edges(*node));
   };
   for (Node* start : nodes) {
     for (visit(start); !stack.empty();) {
       auto& [node, rest] = stack.back();
       if (rest.empty()) {
-        node->rank = static_cast<u32>(order.size());
+        node->rank = static_cast<u32>(order.size()), status[node->index] = kRanked;
         order.push_back(node);
         stack.pop_back();
       } else {
@@ -280,8 +285,9 @@ std::vector<Node*> read_program(std::string_view program, Lexicon& lexicon, u32 
     postorder(nodes, leading_parts, [](Node& node) { node.left_recursive = node.is_call = true; });
   }
   for (Node* node : nodes) {
+    assert(node->productive() == (cost_of(*node) != kUnbounded) && node->nullable() == (cost_of(*node) == 0));
     if (node->kind == Kind::Frame) {
-      WordReader::require(!node->frame->comma->nullable() && !node->frame->close->nullable());
+      CodeReader::require(!node->frame->comma->nullable() && !node->frame->close->nullable());
     }
     if (node->kind == Kind::Frame && !node->frame->comma->productive()) {
       node->frame->high = std::min<u32>(node->frame->high, 1);

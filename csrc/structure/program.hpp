@@ -17,18 +17,20 @@ struct Node {
 
   Kind kind;
   bool negated;         // Tokens
-  bool is_call;         // reached from several places, whose continuations are merged
+  bool is_call;         // its continuations are merged: it has several users, or is recursive or a frame
   bool left_recursive;  // can be reached again before any byte
+  u32 index;            // in the program
   u32 rank;             // callers rank above what they begin with
   u32 cost;             // bytes in a short text; 0 exactly when the empty text fits
   u32 low, high;        // Repeat
   u32 max_tokens;       // Terminal
   Position start;       // Terminal
   std::span<Node*> parts;
-  std::span<const std::string_view> words;  // Words: sorted
-  std::span<const u32> tokens;              // Tokens: sorted
+  std::span<const std::string_view>
+      words;                    // to choose from, sorted: literals, or the keys of a frame's fields
+  std::span<const u32> tokens;  // Tokens: sorted
   Frame* frame;
-  mutable std::atomic<const WordNode*> trie;  // of the words or a frame's keys, built on first use
+  mutable std::atomic<const WordNode*> trie;  // of the words, built on first use
 
   bool nullable() const { return cost == 0; }
   bool productive() const { return cost != kUnbounded; }

@@ -3,6 +3,7 @@
 namespace maskahead {
 
 const WordNode* build_words(std::span<const std::string_view> words, Arena& arena) {
+  assert(std::ranges::adjacent_find(words, std::greater_equal()) == words.end());
   WordNode* root = arena.make<WordNode>(nullptr, 0u, static_cast<u32>(words.size()));
   std::vector<std::pair<WordNode*, u32>> stack{{root, 0}};
   while (!stack.empty() && !words.empty()) {

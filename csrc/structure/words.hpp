@@ -1,7 +1,9 @@
 // Sets of exact byte strings, as tries in an arena: literals, a frame's keys, and the keys seen so far.
 #pragma once
 
-#include "support/support.hpp"
+#include <string_view>
+
+#include "support/arena.hpp"
 
 namespace maskahead {
 

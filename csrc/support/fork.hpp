@@ -6,7 +6,7 @@
 
 #include <shared_mutex>
 
-#include "support/support.hpp"
+#include "support/counts.hpp"
 
 namespace maskahead {
 

@@ -1,5 +1,7 @@
 #include "support/kernels.hpp"
 
+#include <bit>
+
 #if defined(__x86_64__) && !defined(MASKAHEAD_PORTABLE)
 #include <immintrin.h>
 #define MASKAHEAD_AVX2 __attribute__((target("avx2")))

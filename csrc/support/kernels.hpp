@@ -1,7 +1,9 @@
 // Loops over whole masks, with AVX2 where the processor that runs them has it.
 #pragma once
 
-#include "support/support.hpp"
+#include <span>
+
+#include "support/counts.hpp"
 
 namespace maskahead {
 

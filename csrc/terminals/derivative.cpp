@@ -5,9 +5,8 @@
 // d(AB) = d(A) B | conditions(A) d(B), which is the usual rule when A is simply nullable or not
 // (Miyazaki and Minamide, 2019).
 #include <queue>
-#include <unordered_map>
 
-#include "terminals/regex.hpp"
+#include "terminals/algebra.hpp"
 
 namespace maskahead {
 namespace {
@@ -54,8 +53,8 @@ bool may_match_nothing(const Regex* regex) {
 
 }  // namespace
 
-void Regexes::derive_with_parts(const Regex* regex) {
-  std::vector<const Regex*> stack{regex, any_char_};
+void Algebra::derive_with_parts(const Regex* regex) {
+  std::vector<const Regex*> stack{regex, regexes_.any_char_};
   while (!stack.empty()) {
     const Regex* top = stack.back();
     const std::size_t height = stack.size();
@@ -71,12 +70,12 @@ void Regexes::derive_with_parts(const Regex* regex) {
   }
 }
 
-MoveList Regexes::conditions(const Regex* regex) {
+MoveList Algebra::conditions(const Regex* regex) {
   if (!regex->conditions.empty()) return {regex->conditions.begin(), regex->conditions.end()};
   return {{kMaxChar, regex->nullable ? empty_ : nothing_}};
 }
 
-MoveList Regexes::merge(const std::vector<Moves>& arms) {
+MoveList Algebra::merge(const std::vector<Moves>& arms) {
   std::vector<u32> ends;
   for (const Moves arm : arms) {
     for (const Move& move : arm) ends.push_back(move.last);
@@ -102,7 +101,7 @@ MoveList Regexes::merge(const std::vector<Moves>& arms) {
 }
 
 // Distributing over a union keeps every state a flat set of alternatives, so more states coincide.
-MoveList Regexes::followed_by(Moves moves, const Regex* rest) {
+MoveList Algebra::followed_by(Moves moves, const Regex* rest) {
   return transform(moves, [&](const Regex* to) {
     if (to->kind != Kind::Union) return concat(to, rest);
     std::vector<const Regex*> arms;
@@ -111,30 +110,32 @@ MoveList Regexes::followed_by(Moves moves, const Regex* rest) {
   });
 }
 
-MoveList Regexes::derive_leaf(const Regex* regex) {
+MoveList Algebra::derive_leaf(const Regex* regex) {
   MoveList out;
   const auto add = [&](u32 first, u32 last, const Regex* to, const Regex* before) {
     if (first > (out.empty() ? 0 : out.back().last + 1)) append(out, first - 1, before);
     append(out, last, to);
   };
-  const auto sibling = [&](u32 low) { return intern({regex->kind, low, regex->high, {}, {}, regex->dfa}); };
+  const auto in_state = [&](u32 state) {
+    return intern({.kind = regex->kind, .dfa = regex->dfa, .modulus = regex->modulus, .state = state});
+  };
   const Regex* otherwise = regex->kind == Kind::Multiple ? regex : nothing_;
   for (const CharRange& range : regex->ranges) add(range.first, range.last, empty_, otherwise);
   if (regex->kind == Kind::Multiple) {
     for (u32 digit = 0; digit < 10; ++digit) {
-      add('0' + digit, '0' + digit, sibling(static_cast<u32>((u64{regex->low} * 10 + digit) % regex->high)),
-          otherwise);
+      add('0' + digit, '0' + digit,
+          in_state(static_cast<u32>((u64{regex->state} * 10 + digit) % regex->modulus)), otherwise);
     }
   } else if (regex->kind == Kind::Dfa) {
-    for (const auto& [first, last, target] : regex->dfa[regex->low].moves) {
-      add(first, last, sibling(target), otherwise);
+    for (const auto& [first, last, target] : regex->dfa[regex->state].moves) {
+      add(first, last, in_state(target), otherwise);
     }
   }
   if (out.empty() || out.back().last < kMaxChar) append(out, kMaxChar, otherwise);
   return out;
 }
 
-void Regexes::derive(const Regex* regex) {
+void Algebra::derive(const Regex* regex) {
   const auto parts = regex->parts;
   const auto join = [&](const Regex* a, const Regex* b) { return concat(a, b); };
   const auto unite = [&](const Regex* a, const Regex* b) { return either({a, b}); };
@@ -158,7 +159,7 @@ void Regexes::derive(const Regex* regex) {
       break;
     }
     case Kind::And:
-      moves = {{kMaxChar, anything_}};
+      moves = {{kMaxChar, regexes_.anything_}};
       for (const Regex* part : parts) {
         moves = zip(moves, part->moves, [&](auto* a, auto* b) { return both({a, b}); });
       }
@@ -185,18 +186,19 @@ void Regexes::derive(const Regex* regex) {
     default: moves = derive_leaf(regex);
   }
   if (regex->kind == Kind::Not || regex->kind == Kind::Multiple || regex->kind == Kind::Dfa) {
-    moves = zip(moves, any_char_->moves,
+    moves = zip(moves, regexes_.any_char_->moves,
                 [&](auto* to, auto* scalar) { return scalar == nothing_ ? nothing_ : to; });
   }
+  assert(moves.back().last == kMaxChar && std::ranges::is_sorted(moves, {}, &Move::last));
   spend(moves.size() + left.size());
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(regexes_.mutex_);
   if (regex->derived.load(std::memory_order_relaxed)) return;
-  regex->conditions = arena_.copy(left);
-  regex->moves = arena_.copy(moves);
+  regex->conditions = regexes_.arena_.copy(left);
+  regex->moves = regexes_.arena_.copy(moves);
   regex->derived.store(true, std::memory_order_release);
 }
 
-u32 Regexes::witness(const Regex* start, bool afresh) {
+u32 Algebra::witness(const Regex* start, bool afresh) {
   const auto settled = [&](const Regex* r) {
     return r->lengths.any_sure() || r == nothing_ || (r->searched && !afresh);
   };
@@ -211,7 +213,7 @@ u32 Regexes::witness(const Regex* start, bool afresh) {
   };
   std::vector<Visit> visits{{start, kUnbounded, 0}};
   std::unordered_set<const Regex*> seen{start};
-  // Best first. Counting the distance left twice heads straight through a long mandatory run.
+  // Best first. Counting the distance left twice heads straight through a long mandatory stretch.
   std::priority_queue<std::pair<u64, u32>, std::vector<std::pair<u64, u32>>, std::greater<>> queue;
   for (queue.emplace(0, 0); !queue.empty();) {
     const u32 index = queue.top().second;
@@ -224,7 +226,7 @@ u32 Regexes::witness(const Regex* start, bool afresh) {
         const u32 depth = visits[index].depth + 1;
         queue.emplace(depth + u64{2} * move.to->lengths.min, static_cast<u32>(visits.size()));
         visits.push_back({move.to, index, depth});
-        ++question_.num_visits;
+        ++num_visits_, effort_.add(16);
       }
     }
     if (best != kUnbounded) {
@@ -234,24 +236,25 @@ u32 Regexes::witness(const Regex* start, bool afresh) {
       }
       return best;
     }
-    if (visits.size() > max_states_) throw LimitError("the automaton of a pattern");
+    if (visits.size() > regexes_.max_states_) throw LimitError("the automaton of a pattern");
   }
   for (const Visit& visit : visits) visit.regex->searched.store(true, std::memory_order_release);
   return kUnbounded;
 }
 
-bool Regexes::has_length(const Regex* regex, u32 low, u32 high, bool afresh) {
+bool Algebra::has_length(const Regex* regex, u32 low, u32 high, bool afresh) {
   if (regex->lengths.surely_meets(low, high)) return true;
   if (regex->lengths.surely_misses(low, high)) return false;
   const u32 known = witness(regex, afresh);
   if (known == kUnbounded || (low <= known && known <= high)) return known != kUnbounded;
   // A distant upper bound would only multiply the states, so try without it first.
-  const u32 longer = low > known ? witness(both({regex, repeat(any_char_, low, kUnbounded)}), afresh) : known;
+  const u32 longer =
+      low > known ? witness(both({regex, repeat(regexes_.any_char_, low, kUnbounded)}), afresh) : known;
   if (longer == kUnbounded || longer <= high) return longer != kUnbounded;
-  return witness(both({regex, repeat(any_char_, low, high)}), afresh) != kUnbounded;
+  return witness(both({regex, repeat(regexes_.any_char_, low, high)}), afresh) != kUnbounded;
 }
 
-u32 Regexes::count(const Regex* regex, u32 low, u32 high, u32 cap) {
+u32 Algebra::count(const Regex* regex, u32 low, u32 high, u32 cap) {
   struct Prefixes {
     const Regex* rest;
     u32 length, count;
@@ -260,9 +263,10 @@ u32 Regexes::count(const Regex* regex, u32 low, u32 high, u32 cap) {
   std::queue<Prefixes> queue;
   u64 total = has_length(regex, low, high);
   if (total) queue.push({regex, 0, 1});
-  for (u32 visits = 0; !queue.empty() && total < cap && visits < max_states_; ++visits, queue.pop()) {
+  for (u32 visits = 0; !queue.empty() && total < cap && visits < regexes_.max_states_;
+       ++visits, queue.pop()) {
     const auto [rest, length, count] = queue.front();
-    begin_question();
+    renew_allowance(), effort_.add(16);
     if (!rest->nullable || length < low) total -= count;
     if (length == high) continue;
     std::vector<std::pair<const Regex*, u32>> widths;

@@ -1,18 +1,17 @@
 // Interned regular expressions over code points, with intersection, complement and lookahead.
 //
-// The derivative of a language by a character is what may follow that character (Brzozowski, 1964).
-// Equal expressions are one object and unions are sets, so taking derivatives builds a DFA lazily.
-// An intersection can be empty without looking so; `witness` settles that by search.
+// Equal expressions are one object, and what follows from an expression's parts (whether it matches the empty
+// text, its lengths) is known from the moment that it is made.
 //
 // Any thread may call anything here. The lock is held only to store a result, never while working one
 // out, so a costly pattern holds up nobody else. Two threads may both work out the same thing.
 #pragma once
 
-#include "vocab/trie.hpp"
+#include "support/hashing.hpp"
+#include "support/lock.hpp"
+#include "terminals/chars.hpp"
 
 namespace maskahead {
-
-inline constexpr u32 kMaxChar = 0x10FFFF;
 
 struct Regex;
 
@@ -61,10 +60,12 @@ struct RegexKey {
   };
 
   Kind kind;
-  u32 low = 0, high = 0;  // Repeat: counts. Multiple: residue, modulus. Dfa: state, unused
+  u32 low = 0, high = 0;  // Repeat
   std::span<const Regex* const> parts = {};
   std::span<const CharRange> ranges = {};
   const DfaState* dfa = nullptr;
+  u32 modulus = 0;  // Multiple, an automaton whose states are the remainders
+  u32 state = 0;    // that the automaton is in
 };
 
 struct Regex : RegexKey {
@@ -80,76 +81,25 @@ struct Regex : RegexKey {
   mutable Moves conditions = {};  // if looks_ahead: what matching nothing here still asks after a character
   mutable std::atomic<bool> searched = false;
   mutable std::atomic<u32> witness = kUnbounded;
-  mutable std::atomic<const std::span<const ClassMove>*> class_moves = nullptr;  // set by run.cpp
+  mutable std::atomic<const std::span<const ClassMove>*> class_moves = nullptr;  // set by safe_text.cpp
 };
 
+// Where they are kept. An Algebra makes and derives them.
 class Regexes {
  public:
   explicit Regexes(u32 max_states);
 
   std::size_t num_bytes() const { return arena_.num_bytes(); }
-  const Regex* nothing() const { return nothing_; }
-  const Regex* any_char() const { return any_char_; }
   const Regex* anything() const { return anything_; }
-  const Regex* empty() const { return empty_; }
-  const Regex* chars(std::vector<CharRange> ranges);
-  const Regex* concat(const Regex* left, const Regex* right);
-  const Regex* either(std::vector<const Regex*> arms);
-  // The characters that two sets share.
-  const Regex* common_chars(const Regex* a, const Regex* b);
-  // A regex as grammars/ir/program.py writes it, cut down to the texts that `alphabet` can spell.
-  const Regex* read(std::string_view code, const Regex* alphabet);
-
-  Moves moves(const Regex* regex) {
-    if (!regex->derived.load(std::memory_order_acquire)) derive_with_parts(regex);
-    return regex->moves;
-  }
-  // The length of some text of the language, or kUnbounded if it has none. With `afresh`, no earlier
-  // search is consulted, so whether the limit is hit does not depend on what is cached.
-  u32 witness(const Regex* regex, bool afresh = false);
-  bool has_length(const Regex* regex, u32 low, u32 high, bool afresh = false);
-  // How many texts have a length in the range: exact when few, otherwise a lower bound up to `cap`.
-  u32 count(const Regex* regex, u32 low, u32 high, u32 cap);
-
-  // Starts this thread's allowance of work for one question, or a fraction of it. A state's own size is
-  // not bounded by the number of states, so work is counted too.
-  void begin_question(std::size_t share = 1) const {
-    question_ = {((1 << 20) + 256 * std::size_t{max_states_}) / share, 0};
-  }
-  // The states that the question's searches have visited so far.
-  static u64 num_visits() { return question_.num_visits; }
 
  private:
-  using Kind = Regex::Kind;
-  using MoveList = std::vector<Move>;
-  struct Question {
-    std::size_t work_left;
-    u64 num_visits;
-  };
-
-  const Regex* both(std::vector<const Regex*> parts);
-  const Regex* complement(const Regex* body);
-  const Regex* repeat(const Regex* body, u32 low, u32 high);
-  const Regex* shortest(const Regex* body);
-  const Regex* ahead(const Regex* rest);
-  const Regex* unary(Kind kind, const Regex* body, u32 low = 0, u32 high = 0);
+  friend class Algebra;
   const Regex* intern(const RegexKey& key);
-  const Regex::DfaState* read_dfa(WordReader& reader);
-  void merge_counts(std::vector<const Regex*>& arms);
-  static void spend(std::size_t work);
 
-  void derive_with_parts(const Regex* regex);
-  void derive(const Regex* regex);
-  MoveList derive_leaf(const Regex* regex);
-  MoveList conditions(const Regex* regex);
-  MoveList merge(const std::vector<Moves>& arms);
-  MoveList followed_by(Moves moves, const Regex* rest);
-
-  static inline thread_local Question question_{};
   u32 max_states_;
-  const Regex *nothing_, *empty_, *any_char_, *anything_;
+  const Regex *nothing_, *empty_, *any_char_ = nullptr, *anything_;
   InternTable<const Regex> table_;
-  Lock mutex_;  // guards insertions and what follows
+  CacheLock mutex_;  // guards insertions and what follows
   Arena arena_;
   u32 num_regexes_ = 0;
 };

@@ -1,119 +1,9 @@
 #include "terminals/terminal.hpp"
 
 namespace maskahead {
-namespace {
 
-constexpr std::pair<char, char> kShortEscapes[] = {
-    {'"', '"'}, {'\\', '\\'}, {'/', '/'}, {'b', '\b'}, {'f', '\f'}, {'n', '\n'}, {'r', '\r'}, {'t', '\t'},
-};
-constexpr u32 kFirstOfSize[] = {0, 0, 0x80, 0x800, 0x10000};
-
-int hex_value(u8 byte) {
-  if (byte >= '0' && byte <= '9') return byte - '0';
-  return (byte | 0x20) >= 'a' && (byte | 0x20) <= 'f' ? (byte | 0x20) - 'a' + 10 : -1;
-}
-
-u32 from_surrogates(u32 high, u32 low) { return 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00); }
-
-// The characters whose UTF-8 needs only these bytes.
-std::vector<CharRange> spellable_chars(const ByteSet& bytes) {
-  std::vector<CharRange> ranges;
-  const auto add = [&](u32 first, u32 last) {
-    if (!ranges.empty() && ranges.back().last + 1 == first) {
-      ranges.back().last = last;
-    } else {
-      ranges.push_back({first, last});
-    }
-  };
-  for (u32 code = 0; code < 0x80; ++code) {
-    if (bytes.has(code)) add(code, code);
-  }
-  const u64 last_bytes = bytes.words[2];
-  for (u32 block = 0x80; block <= kMaxChar; block += 64) {
-    const u32 size = 2 + (block >= 0x800) + (block >= 0x10000);
-    bool usable = bytes.has((0xFF00 >> size & 0xFF) | block >> 6 * (size - 1));
-    for (u32 i = 1; i + 1 < size; ++i) usable = usable && bytes.has(0x80 | (block >> 6 * i & 0x3F));
-    if (usable && last_bytes == ~u64{0}) {
-      add(block, block + 63);
-    } else if (usable) {
-      Bits<1>{{last_bytes}}.for_each([&](u8 low) { add(block + low, block + low); });
-    }
-  }
-  return ranges;
-}
-
-// The characters that a half-read one may still turn out to be: up to two ranges.
-std::array<CharRange, 2> candidates(const StateKey& key) {
-  constexpr CharRange kNone{1, 0};
-  if (key.phase == Phase::Backslash) return {{{0, kMaxChar}, kNone}};
-  if (key.phase == Phase::Utf8) {
-    const u32 last = key.value + (1u << 6 * key.left) - 1;
-    return {{{std::max(key.value, kFirstOfSize[key.size]), std::min(last, kMaxChar)}, kNone}};
-  }
-  const u32 first = key.value & 0xFFFF, last = first + (1u << 4 * std::min<u32>(key.left, 4)) - 1;
-  if (key.phase == Phase::LowHex) {
-    if (last < 0xDC00 || first > 0xDFFF) return {{kNone, kNone}};
-    const u32 high = key.value >> 16;
-    return {
-        {{from_surrogates(high, std::max(first, 0xDC00u)), from_surrogates(high, std::min(last, 0xDFFFu))},
-         kNone}};
-  }
-  if (last < 0xD800 || first > 0xDBFF) return {{{first, last}, kNone}};
-  return {{{first, last},
-           {from_surrogates(std::max(first, 0xD800u), 0xDC00),
-            from_surrogates(std::min(last, 0xDBFFu), 0xDFFF)}}};
-}
-
-// The first and last byte that could come next.
-std::pair<u8, u8> candidate_bytes(Phase phase) {
-  if (phase == Phase::Boundary) return {0, 0xF4};
-  return phase == Phase::Utf8 || phase == Phase::SkipUtf8 ? std::pair<u8, u8>{0x80, 0xBF}
-                                                          : std::pair<u8, u8>{'"', 'u'};
-}
-
-}  // namespace
-
-Terminals::Terminals(const TokenTable& tokens, u32 max_states) : regexes_(max_states) {
-  std::vector<CharRange> ranges = spellable_chars(tokens.loose_bytes());
-  for (const u32 code : tokens.whole_chars()) ranges.push_back({code, code});
-  const Regex* utf8 = regexes_.chars(std::move(ranges));
-  for (u8 spelling = 0; spelling < alphabets_.size(); ++spelling) {
-    alphabets_[spelling] = make_alphabet(Spelling{spelling}, utf8, tokens.loose_bytes());
-  }
-}
-
-Terminals::Alphabet Terminals::make_alphabet(Spelling spelling, const Regex* utf8, const ByteSet& bytes) {
-  const auto all_in_use = [&](std::string_view text) {
-    return std::ranges::all_of(text, [&](u8 b) { return bytes.has(b); });
-  };
-  const auto unite = [&](const Regex* a, const Regex* b) {
-    std::vector<CharRange> ranges(a->ranges.begin(), a->ranges.end());
-    ranges.insert(ranges.end(), b->ranges.begin(), b->ranges.end());
-    return regexes_.chars(std::move(ranges));
-  };
-  const Regex* raw = utf8;
-  std::vector<CharRange> shorts, hexes;
-  if (spelling != Spelling::Text) {
-    raw = regexes_.common_chars(utf8,
-                                regexes_.chars({{0x20, '"' - 1}, {'"' + 1, '\\' - 1}, {'\\' + 1, kMaxChar}}));
-    for (const auto& [letter, code] : kShortEscapes) {
-      if (bytes.has('\\') && bytes.has(letter) && (letter != '/' || spelling == Spelling::Json)) {
-        shorts.push_back({static_cast<u32>(code), static_cast<u32>(code)});
-      }
-    }
-    if (all_in_use("\\u0123456789abcdef")) {
-      hexes = {{0, 7}, {0xB, 0xB}, {0xE, 0x1F}};
-      if (spelling != Spelling::JsonPlain) {
-        hexes.push_back({spelling == Spelling::Json ? 0u : 0x80u, kMaxChar});
-      }
-    }
-  }
-  const Regex *short_escaped = regexes_.chars(shorts), *hex_escaped = regexes_.chars(hexes);
-  const Regex* escaped = unite(short_escaped, hex_escaped);
-  const Regex* wide =
-      regexes_.common_chars(raw, regexes_.chars({std::begin(kWideChars), std::end(kWideChars)}));
-  return {raw, short_escaped, hex_escaped, escaped, unite(raw, escaped), wide};
-}
+Terminals::Terminals(const ByteSet& loose_bytes, std::span<const u32> whole_chars, u32 max_states)
+    : regexes_(max_states), alphabets_(make_alphabets(loose_bytes, whole_chars, Algebra(regexes_))) {}
 
 Position Terminals::start(std::string_view code, Spelling spelling, u32 low, u32 high, u64& num_visits) {
   const u64 hash = hash_of(std::hash<std::string_view>{}(code), spelling, low, high);
@@ -124,12 +14,13 @@ Position Terminals::start(std::string_view code, Spelling spelling, u32 low, u32
   if (known) return num_visits += known->num_visits, known->position;
 
   StateKey key{nullptr, 0, spelling == Spelling::Text ? Phase::Boundary : Phase::Open, spelling};
-  key.regex = regexes_.read(code, alphabet(key).all);
-  regexes_.begin_question();
-  const bool live = regexes_.has_length(key.regex, low, high, true);
-  const u64 cost = regexes_.num_visits();
+  key.regex = Algebra(regexes_).read(code, alphabet(key).all);
+  Algebra algebra(regexes_);
+  const bool live = algebra.has_length(key.regex, low, high, true);
+  const u64 cost = algebra.num_visits();
   num_visits += cost;
-  const Position position{live ? intern(key) : nullptr, low, high};
+  const Position position{live ? intern(key, algebra) : nullptr, low, high};
+  assert(position.state != &dead_);
   const std::lock_guard lock(mutex_);
   return starts_
       .insert(arena_.make<Start>(hash, arena_.copy(code), spelling, low, high, position, cost), arena_)
@@ -137,8 +28,7 @@ Position Terminals::start(std::string_view code, Spelling spelling, u32 low, u32
 }
 
 bool Terminals::search_length(const Position& at) {
-  regexes_.begin_question();
-  return regexes_.has_length(at.state->rest, at.low, at.high);
+  return Algebra(regexes_).has_length(at.state->rest, at.low, at.high);
 }
 
 u32 Terminals::shortest(Position at) {
@@ -148,42 +38,17 @@ u32 Terminals::shortest(Position at) {
 }
 
 u32 Terminals::count(const Position& at, u32 cap) {
-  regexes_.begin_question();
-  return regexes_.count(at.state->rest, at.low, at.high, cap);
+  return Algebra(regexes_).count(at.state->rest, at.low, at.high, cap);
 }
 
-const Regex* Terminals::rest_of(const StateKey& key) {
-  switch (key.phase) {
-    case Phase::Open:
-    case Phase::Boundary:
-    case Phase::End: return key.regex;
-    case Phase::SkipUtf8:
-    case Phase::SkipHex: return regexes_.concat(regexes_.any_char(), key.regex);
-    default: break;
-  }
-  const Alphabet& sets = alphabet(key);
-  const Regex* allowed = key.phase == Phase::Utf8        ? sets.raw
-                         : key.phase == Phase::Backslash ? sets.escaped
-                                                         : sets.hex_escaped;
-  const Moves moves = regexes_.moves(key.regex);
-  std::vector<const Regex*> targets;
-  for (auto [first, last] : candidates(key)) {
-    while (first <= last) {
-      const Move& move = move_for(moves, first);
-      if (meets(allowed, first, std::min(last, move.last))) targets.push_back(move.to);
-      first = move.last + 1;
-    }
-  }
-  return regexes_.concat(regexes_.any_char(), regexes_.either(std::move(targets)));
-}
-
-const State* Terminals::intern(const StateKey& key) {
+const State* Terminals::intern(const StateKey& key, Algebra& algebra) {
   const u64 hash = hash_of(key.regex, key.value, key.phase, key.spelling, key.left);
   const auto same = [&](const State& state) { return state.key == key; };
   if (const State* known = states_.find(hash, same)) return known;
-  const Regex* rest = rest_of(key);
-  const u32 witness = regexes_.witness(rest);
+  const Regex* rest = Decoder(algebra, alphabet(key)).rest_of(key);
+  const u32 witness = algebra.witness(rest);
   if (witness == kUnbounded) return &dead_;
+  assert(rest->lengths.min <= witness && witness <= rest->lengths.max);
   Lengths lengths = rest->lengths;
   if (!lengths.any_sure()) lengths.sure_min = lengths.sure_max = witness;
   const bool accepting = key.phase == Phase::End ||
@@ -193,122 +58,34 @@ const State* Terminals::intern(const StateKey& key) {
   return states_.insert(arena_.make<State>(key, hash, accepting, rest, lengths), arena_);
 }
 
-const State* Terminals::follow(Row::Edge& edge) {
-  regexes_.begin_question();
-  const State* state = intern(edge.key);
+const State* Terminals::resolve(Transitions::Edge& edge) {
+  Algebra algebra(regexes_);
+  const State* state = intern(edge.key, algebra);
   edge.to.store(state, std::memory_order_release);
   return state;
 }
 
-const Row& Terminals::build_row(const State* state) {
-  regexes_.begin_question();
-  Row row{};
+const Transitions& Terminals::build_transitions(const State* state) {
+  Algebra algebra(regexes_);
+  Decoder decoder(algebra, alphabet(state->key));
+  Transitions out{};
   std::vector<StateKey> keys(1);
-  const auto [first, last] = candidate_bytes(state->key.phase);
+  const auto [first, last] = Decoder::candidate_bytes(state->key.phase);
   for (unsigned byte = first, edge = 0; byte <= last; ++byte) {
-    const StateKey key = after_byte(state->key, static_cast<u8>(byte));
+    const StateKey key = decoder.after_byte(state->key, static_cast<u8>(byte));
     if (key.phase == Phase::Dead) continue;
     if (keys[edge] != key) edge = static_cast<unsigned>(std::ranges::find(keys, key) - keys.begin());
     if (edge == keys.size()) keys.push_back(key);
-    row.edge_of[byte] = static_cast<u8>(edge);
-    row.bytes.add(byte);
+    out.edge_of[byte] = static_cast<u8>(edge);
+    out.bytes.add(byte);
   }
   const std::lock_guard lock(mutex_);
-  if (const Row* known = state->row.load(std::memory_order_relaxed)) return *known;
-  row.edges = arena_.array<Row::Edge>(keys.size()).data();
-  for (std::size_t i = 0; i < keys.size(); ++i) row.edges[i].key = keys[i];
-  const Row* stored = arena_.make<Row>(row);
-  state->row.store(stored, std::memory_order_release);
+  if (const Transitions* known = state->transitions.load(std::memory_order_relaxed)) return *known;
+  out.edges = arena_.array<Transitions::Edge>(keys.size()).data();
+  for (std::size_t i = 0; i < keys.size(); ++i) out.edges[i].key = keys[i];
+  const Transitions* stored = arena_.make<Transitions>(out);
+  state->transitions.store(stored, std::memory_order_release);
   return *stored;
-}
-
-StateKey Terminals::after_char(const StateKey& from, u32 code, const Regex* allowed) {
-  if (code > kMaxChar) return {};
-  const Regex* to = move_for(regexes_.moves(from.regex), code).to;
-  if (to == regexes_.nothing() || !meets(allowed, code, code)) return {};
-  return {to, 0, Phase::Boundary, from.spelling};
-}
-
-// Where all the characters still possible lead the same way, forgets which one it is. Otherwise free
-// text alone would need a state for every prefix of every character.
-StateKey Terminals::within_char(const StateKey& partial, u32 block_size, const Regex* allowed, Phase skip) {
-  const auto [range, astral] = candidates(partial);
-  if (astral.first <= astral.last) return partial;
-  if (range.first > range.last) return {};
-  const Move& move = move_for(regexes_.moves(partial.regex), range.first);
-  if (move.last < range.last) return partial;
-  if (move.to == regexes_.nothing()) return {};
-  const auto covering = std::ranges::lower_bound(allowed->ranges, range.first, {}, &CharRange::last);
-  // An escaped control character has one spelling unless all are allowed, so its digits must be looked at.
-  if (range.first < 0x80 && partial.spelling != Spelling::Json) return partial;
-  const bool whole = range.last - range.first + 1 == block_size && covering != allowed->ranges.end() &&
-                     covering->first <= range.first && range.last <= covering->last;
-  return whole ? StateKey{move.to, 0, skip, partial.spelling, partial.left} : partial;
-}
-
-StateKey Terminals::after_boundary(const StateKey& from, u8 byte) {
-  const Alphabet& sets = alphabet(from);
-  if (from.spelling != Spelling::Text && byte == '"') {
-    return from.regex->nullable ? StateKey{regexes_.empty(), 0, Phase::End, Spelling::Json} : StateKey{};
-  }
-  if (from.spelling != Spelling::Text && byte == '\\') {
-    return {from.regex, 0, Phase::Backslash, from.spelling};
-  }
-  if (byte < 0x80) return after_char(from, byte, sets.raw);
-  if (byte < 0xC2) return {};
-  const u8 size = static_cast<u8>(std::countl_one(byte)), left = size - 1;
-  const u32 value = (byte & (0x7Fu >> size)) << 6 * left;
-  return within_char({from.regex, value, Phase::Utf8, from.spelling, left, size}, 1u << 6 * left, sets.raw,
-                     Phase::SkipUtf8);
-}
-
-StateKey Terminals::after_hex(const StateKey& from, u8 byte) {
-  StateKey next = from;
-  --next.left;
-  if (from.left > 4) return byte == (from.left == 6 ? '\\' : 'u') ? next : StateKey{};
-  const int digit = hex_value(byte);
-  if (digit < 0) return {};
-  next.value |= static_cast<u32>(digit) << 4 * next.left;
-  const Regex* allowed = alphabet(from).hex_escaped;
-  if (next.left > 0) return within_char(next, 1u << 4 * next.left, allowed, Phase::SkipHex);
-  if (from.phase == Phase::LowHex) {
-    const CharRange range = candidates(next)[0];
-    return range.first == range.last ? after_char(from, range.first, allowed) : StateKey{};
-  }
-  if (next.value >= 0xD800 && next.value <= 0xDBFF) {
-    return {from.regex, next.value << 16, Phase::LowHex, from.spelling, 6};
-  }
-  const bool second_spelling =
-      from.spelling != Spelling::Json && next.value < 0x80 && byte >= 'A' && byte <= 'F';
-  return second_spelling ? StateKey{} : after_char(from, next.value, allowed);
-}
-
-StateKey Terminals::after_byte(const StateKey& from, u8 byte) {
-  StateKey next = from;
-  switch (from.phase) {
-    case Phase::Open:
-      return byte == '"' ? StateKey{from.regex, 0, Phase::Boundary, from.spelling} : StateKey{};
-    case Phase::Boundary: return after_boundary(from, byte);
-    case Phase::Utf8:
-      if (!is_continuation(byte)) return {};
-      --next.left;
-      next.value |= (byte & 0x3Fu) << 6 * next.left;
-      if (next.left == 0) return after_char(from, next.value, alphabet(from).raw);
-      return within_char(next, 1u << 6 * next.left, alphabet(from).raw, Phase::SkipUtf8);
-    case Phase::Backslash:
-      for (const auto& [letter, code] : kShortEscapes) {
-        if (byte == letter) return after_char(from, static_cast<u32>(code), alphabet(from).short_escaped);
-      }
-      return byte == 'u' ? StateKey{from.regex, 0, Phase::Hex, from.spelling, 4} : StateKey{};
-    case Phase::Hex:
-    case Phase::LowHex: return after_hex(from, byte);
-    case Phase::SkipUtf8:
-    case Phase::SkipHex:
-      if (from.phase == Phase::SkipUtf8 ? !is_continuation(byte) : hex_value(byte) < 0) return {};
-      if (--next.left == 0) next.phase = Phase::Boundary;
-      return next;
-    default: return {};
-  }
 }
 
 }  // namespace maskahead

@@ -4,23 +4,23 @@ namespace maskahead {
 namespace {
 
 // Sizes in tokens, tuned with benchmarks/masks.py.
-constexpr std::size_t kListedTokens = 384;  // more than these are quicker as a bitset
-constexpr std::size_t kWorthRun = 192;      // a subtree this large repays finding its state's Run
+constexpr std::size_t kListedTokens = 384;   // more than these are quicker as a bitset
+constexpr std::size_t kWorthSafeText = 192;  // a subtree this large repays finding its state's SafeText
 constexpr std::size_t kWorthSlice = 2048;
 constexpr std::size_t kWorthOwnSplit = 1024;  // an exit this large is not merged with the others
 constexpr u32 kSliceWeight = 400;
 
-// How far a position is sure to stay alive over its run's classes.
+// How far a position is sure to stay alive over the classes of its safe text.
 struct Reach {
   u32 num_chars = 0;
   bool dies_after = false;
 };
 
-Reach reach_of(const Run& run, const Position& at) {
-  if (run.depth == 0 || at.low > plus(run.sure_reach, 1) || at.high < run.max_to_end) return {};
-  const u32 by_length = minus(at.high, run.max_to_end);
-  if (run.depth <= by_length) return {run.depth, run.dies_after};
-  return {by_length, run.depth == kUnbounded ? run.min_to_end == run.max_to_end : run.max_to_end == 0};
+Reach reach_of(const SafeText& safe, const Position& at) {
+  if (safe.depth == 0 || at.low > plus(safe.sure_reach, 1) || at.high < safe.max_to_end) return {};
+  const u32 by_length = minus(at.high, safe.max_to_end);
+  if (safe.depth <= by_length) return {safe.depth, safe.dies_after};
+  return {by_length, safe.depth == kUnbounded ? safe.min_to_end == safe.max_to_end : safe.max_to_end == 0};
 }
 
 void add_within(const Trie& trie, u32 node, const Classes& classes, u32* bits) {
@@ -51,28 +51,28 @@ void add_suffixes(const Exits& exits, u32 node, u32 depth, const TokenTable& tok
 // One walk of a trie from one position.
 class Lexicon::Splitter {
  public:
-  Splitter(Lexicon& lexicon, const Position& at, const Place& place)
-      : terminals_(lexicon.terminals_), trie_(*place.trie) {
+  Splitter(Lexicon& lexicon, const Position& at, const Subtree& subtree)
+      : terminals_(lexicon.terminals_), trie_(*subtree.trie) {
     const Trie::Node& root = trie_.node(Trie::kRoot);
-    const bool at_root = place.node == Trie::kRoot;
+    const bool at_root = subtree.node == Trie::kRoot;
     const bool after_one_char =
-        place.node - root.first_child < root.num_children && trie_.byte(place.node) < 0x80;
-    if (place.trie == lexicon.root().trie && (at_root || after_one_char) &&
-        at.state->key.phase == Phase::Boundary && trie_.tokens_below(place.node).size() >= kWorthSlice) {
-      const Run& run = terminals_.run(at.state);
-      reach_ = reach_of(run, at);
+        subtree.node - root.first_child < root.num_children && trie_.byte(subtree.node) < 0x80;
+    if (subtree.trie == lexicon.root().trie && (at_root || after_one_char) &&
+        at.state->key.phase == Phase::Boundary && trie_.tokens_below(subtree.node).size() >= kWorthSlice) {
+      const SafeText& safe = terminals_.safe_text(at.state);
+      reach_ = reach_of(safe, at);
       // Only a quoted terminal is sure not to end among the characters that are cut off.
       const bool quoted = at.state->key.spelling != Spelling::Text;
       reach_.dies_after = reach_.dies_after && quoted;
-      if (run.weight >= kSliceWeight && (reach_.num_chars >= 6 || reach_.dies_after)) {
-        classes_ = run.classes;
-        unsettled_ = quoted ? run.others : Classes{{~u64{0}, ~u64{0}}}.without(classes_);
+      if (safe.weight >= kSliceWeight && (reach_.num_chars >= 6 || reach_.dies_after)) {
+        classes_ = safe.classes;
+        unsettled_ = quoted ? safe.others : Classes{{~u64{0}, ~u64{0}}}.without(classes_);
         if (quoted) unsettled_.add('"'), unsettled_.add('\\');
-        base = lexicon.slice(classes_, place.node, plus(reach_.num_chars, !at_root));
-        note_run(run, 0, trie_.node(place.node).height, at);
+        base = lexicon.slice(classes_, subtree.node, plus(reach_.num_chars, !at_root));
+        note_safe_text(safe, 0, trie_.node(subtree.node).height, at);
       }
     }
-    walk(place.node, at, 0, base != nullptr);
+    walk(subtree.node, at, 0, base != nullptr);
   }
 
   const u32* base = nullptr;
@@ -80,12 +80,13 @@ class Lexicon::Splitter {
   u32 horizon = 0;
 
  private:
-  void note_run(const Run& run, u32 depth, u32 height, const Position& at) {
+  void note_safe_text(const SafeText& safe, u32 depth, u32 height, const Position& at) {
     horizon =
-        std::max({horizon, plus(depth + std::min(height, run.depth), run.max_to_end), plus(depth, at.low)});
+        std::max({horizon, plus(depth + std::min(height, safe.depth), safe.max_to_end), plus(depth, at.low)});
   }
 
   void take(std::span<const u32> tokens) {
+    effort_.add(tokens.size() / 4);
     for (const u32 token : tokens) {
       if (!base || !has_bit(base, token)) inside.push_back(token);
     }
@@ -95,16 +96,17 @@ class Lexicon::Splitter {
   // classes.
   bool walk(u32 node, const Position& at, u32 depth, bool in_slice) {
     const bool at_boundary = at.state->key.phase == Phase::Boundary;
-    const Run* run = at.state->run.load(std::memory_order_acquire);
-    if (!run && at_boundary && trie_.tokens_below(node).size() >= kWorthRun && depth > 0) {
-      run = &terminals_.run(at.state);
+    const SafeText* safe = at.state->safe_text.load(std::memory_order_acquire);
+    if (!safe && at_boundary && trie_.tokens_below(node).size() >= kWorthSafeText && depth > 0) {
+      safe = &terminals_.safe_text(at.state);
     }
-    const u32 reach = run && at_boundary ? reach_of(*run, at).num_chars : 0;
-    const Row& row = terminals_.row(at.state);
+    const u32 reach = safe && at_boundary ? reach_of(*safe, at).num_chars : 0;
+    const Transitions& out = terminals_.transitions(at.state);
     bool all_inside = true;
+    effort_.add(trie_.node(node).num_children);
     trie_.for_children(node, [&](u32 child) {
       const u8 byte = trie_.byte(child);
-      if (!row.edge_of[byte]) {
+      if (!out.edge_of[byte]) {
         all_inside = false;
         return;
       }
@@ -113,12 +115,12 @@ class Lexicon::Splitter {
           (reach_.dies_after || depth + below.height <= reach_.num_chars)) {
         return;
       }
-      if (below.height <= reach && trie_.classes(child).within(run->classes)) {
-        note_run(*run, depth, below.height, at);
+      if (below.height <= reach && trie_.classes(child).within(safe->classes)) {
+        note_safe_text(*safe, depth, below.height, at);
         return take(trie_.subtree_tokens(child));
       }
       Position next = at;
-      if (!terminals_.step(next, row, byte)) {
+      if (!terminals_.step(next, out, byte)) {
         all_inside = false;
         return;
       }
@@ -140,36 +142,42 @@ class Lexicon::Splitter {
   Classes classes_;    // of the slice
   Classes unsettled_;  // a token with none of these is in the slice or dead
   Reach reach_;
+  Effort effort_{4096};
 };
 
 Lexicon::Lexicon(std::shared_ptr<const TokenTable> tokens, u32 max_states)
-    : tokens_(std::move(tokens)), terminals_(*tokens_, max_states) {}
+    : tokens_(std::move(tokens)), terminals_(tokens_->loose_bytes(), tokens_->whole_chars(), max_states) {}
 
-const Split* Lexicon::split(Position position, Place place, bool compute) {
+const Split* Lexicon::split(Position position, Subtree subtree, bool compute) {
   // No token can tell one distant minimum of free text from another.
   constexpr u32 kDistant = TokenTable::kMaxTokenBytes + 1;
   if (position.low > 1 && terminals_.is_free_text(position.state)) {
-    const u32 longest = std::min<u32>(place.trie->node(place.node).height, kDistant);
+    const u32 longest = std::min<u32>(subtree.trie->node(subtree.node).height, kDistant);
     if (position.low > longest) position.low = longest, position.high = kUnbounded;
   }
-  const Split* unlimited = exact_split({position.state, position.low, kUnbounded}, place, compute);
+  const Split* unlimited = exact_split({position.state, position.low, kUnbounded}, subtree, compute);
   return !unlimited || position.high >= unlimited->horizon ? unlimited
-                                                           : exact_split(position, place, compute);
+                                                           : exact_split(position, subtree, compute);
 }
 
-const Split* Lexicon::exact_split(Position position, Place place, bool compute) {
-  const bool plain = position.low == 0 && position.high == kUnbounded && place.node == Trie::kRoot &&
-                     place.trie == root().trie;
+const Split* Lexicon::exact_split(Position position, Subtree subtree, bool compute) {
+  const bool plain = position.low == 0 && position.high == kUnbounded && subtree.node == Trie::kRoot &&
+                     subtree.trie == root().trie;
   if (const Split* known = plain ? position.state->plain_split.load(std::memory_order_acquire) : nullptr) {
     return known;
   }
-  const u64 hash = hash_of(position.state, u64{position.low} << 32 | position.high, place.trie, place.node);
+  const u64 hash =
+      hash_of(position.state, u64{position.low} << 32 | position.high, subtree.trie, subtree.node);
   const auto same = [&](const Split& split) {
-    return split.position == position && split.place.trie == place.trie && split.place.node == place.node;
+    return split.position == position && split.subtree.trie == subtree.trie &&
+           split.subtree.node == subtree.node;
   };
   if (const Split* known = splits_.find(hash, same); known || !compute) return known;
 
-  Splitter walk(*this, position, place);
+  Splitter walk(*this, position, subtree);
+  assert(std::ranges::none_of(walk.exits, [&](u32 node) {
+    return node == subtree.node || subtree.trie->tokens_below(node).empty();
+  }));
   const u32* bits = walk.base;
   if (walk.inside.size() > kListedTokens) {
     std::vector<u32> all =
@@ -180,12 +188,12 @@ const Split* Lexicon::exact_split(Position position, Place place, bool compute) 
   }
   // No token stays inside a string past its closing quote, so all strings can share their exits.
   const u32* passing = position.state->key.spelling == Spelling::Text ? bits : nullptr;
-  const Exits* exits = walk.exits.empty() ? nullptr : intern_exits(place.trie, walk.exits, passing);
+  const Exits* exits = walk.exits.empty() ? nullptr : intern_exits(subtree.trie, walk.exits, passing);
 
   const std::lock_guard lock(mutex_);
   if (const Split* known = splits_.find(hash, same)) return known;
   const Split* split =
-      arena_.make<Split>(hash, position, place, bits, arena_.copy(walk.inside), exits, walk.horizon);
+      arena_.make<Split>(hash, position, subtree, bits, arena_.copy(walk.inside), exits, walk.horizon);
   if (plain) position.state->plain_split.store(split, std::memory_order_release);
   return splits_.insert(split, arena_);
 }
@@ -198,6 +206,7 @@ const u32* Lexicon::slice(const Classes& classes, u32 node, u32 max_chars) {
   });
   if (known) return known->bits;
 
+  announce_long_work();
   std::vector<u32> bits(tokens_->num_words());
   if (max_chars == kUnbounded) {
     add_within(tokens_->trie(), node, classes, bits.data());
@@ -234,24 +243,26 @@ const Exits* Lexicon::intern_exits(const Trie* trie, const std::vector<u32>& nod
   return exits_.insert(arena_.make<Exits>(hash, trie, arena_.copy(nodes), inside, next_bytes), arena_);
 }
 
-std::span<const Place> Lexicon::leftovers(const Exits& exits, const ByteSet& wanted_by_caller) {
+std::span<const Subtree> Lexicon::leftovers(const Exits& exits, const ByteSet& wanted_by_caller) {
   const ByteSet wanted = wanted_by_caller & exits.next_bytes;
   if (!wanted.any()) return {};
   const u64 hash = hash_range(hash_of(&exits), wanted.words);
   const auto same = [&](const Leftovers& other) { return other.exits == &exits && other.wanted == wanted; };
-  if (const Leftovers* known = leftovers_.find(hash, same)) return known->places;
+  if (const Leftovers* known = leftovers_.find(hash, same)) return known->subtrees;
 
   const Trie& trie = *exits.trie;
-  std::vector<Place> places;
+  std::vector<Subtree> subtrees;
   std::vector<Trie::Entry> entries;
+  Effort effort(256);
   for (const u32 node : exits.nodes) {
     std::size_t num_wanted = 0;
     trie.for_children(node, [&](u32 child) {
       if (wanted.has(trie.byte(child))) num_wanted += trie.subtree_tokens(child).size();
     });
     if (num_wanted >= kWorthOwnSplit || exits.nodes.size() == 1) {
-      places.push_back({&trie, node});
+      subtrees.push_back({&trie, node});
     } else if (num_wanted > 0) {
+      effort.add(num_wanted);
       trie.for_children(node, [&](u32 child) {
         if (wanted.has(trie.byte(child))) add_suffixes(exits, child, 1, *tokens_, entries);
       });
@@ -264,13 +275,14 @@ std::span<const Place> Lexicon::leftovers(const Exits& exits, const ByteSet& wan
   auto merged = entries.empty() ? nullptr : std::make_unique<Trie>(entries);
 
   const std::lock_guard lock(mutex_);
-  if (const Leftovers* known = leftovers_.find(hash, same)) return known->places;
+  if (const Leftovers* known = leftovers_.find(hash, same)) return known->subtrees;
   if (merged) {
-    places.push_back({merged.get(), Trie::kRoot});
+    subtrees.push_back({merged.get(), Trie::kRoot});
     arena_.charge(merged->num_bytes());
     tries_.push_back(std::move(merged));
   }
-  return leftovers_.insert(arena_.make<Leftovers>(hash, &exits, wanted, arena_.copy(places)), arena_)->places;
+  return leftovers_.insert(arena_.make<Leftovers>(hash, &exits, wanted, arena_.copy(subtrees)), arena_)
+      ->subtrees;
 }
 
 }  // namespace maskahead

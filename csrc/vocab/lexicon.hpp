@@ -7,6 +7,7 @@
 #pragma once
 
 #include "terminals/terminal.hpp"
+#include "vocab/tokens.hpp"
 
 namespace maskahead {
 
@@ -21,10 +22,10 @@ struct Exits {
 struct Split {
   u64 hash;
   Position position;
-  Place place;
+  Subtree subtree;
   const u32* bits;              // the tokens inside, if many,
   std::span<const u32> tokens;  // and more of them
-  const Exits* exits;           // or null. The place itself is never listed
+  const Exits* exits;           // or null. The subtree's own node is never listed
   u32 horizon;                  // a length limit of this much or more changes nothing
 };
 
@@ -34,13 +35,13 @@ class Lexicon {
 
   const TokenTable& tokens() const { return *tokens_; }
   Terminals& terminals() { return terminals_; }
-  Place root() const { return {&tokens_->trie(), Trie::kRoot}; }
+  Subtree root() const { return {&tokens_->trie(), Trie::kRoot}; }
   std::size_t num_bytes() const { return arena_.num_bytes() + terminals_.num_bytes(); }
 
   // With `compute` off, null unless it is cached.
-  const Split* split(Position position, Place place, bool compute = true);
+  const Split* split(Position position, Subtree subtree, bool compute = true);
   // Where to go on from after `exits`, for leftovers that begin with one of `wanted`.
-  std::span<const Place> leftovers(const Exits& exits, const ByteSet& wanted);
+  std::span<const Subtree> leftovers(const Exits& exits, const ByteSet& wanted);
   const u32* intern_bits(const std::vector<u32>& bits);
 
  private:
@@ -59,17 +60,17 @@ class Lexicon {
     u64 hash;
     const Exits* exits;
     ByteSet wanted;
-    std::span<const Place> places;
+    std::span<const Subtree> subtrees;
   };
 
-  const Split* exact_split(Position position, Place place, bool compute);
+  const Split* exact_split(Position position, Subtree subtree, bool compute);
   // The tokens below `node` that go on with `classes` only, and have at most `max_chars` in all.
   const u32* slice(const Classes& classes, u32 node, u32 max_chars);
   const Exits* intern_exits(const Trie* trie, const std::vector<u32>& nodes, const u32* inside);
 
   std::shared_ptr<const TokenTable> tokens_;
   Terminals terminals_;
-  Lock mutex_;  // guards what follows; never held during a walk
+  CacheLock mutex_;  // guards what follows; never held during a walk
   Arena arena_;
   InternTable<const Split> splits_;
   InternTable<const Slice> slices_;

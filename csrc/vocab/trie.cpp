@@ -1,25 +1,7 @@
 #include "vocab/trie.hpp"
 
-#include <numeric>
-
 namespace maskahead {
 namespace {
-
-// Takes the first character off `text`, or if that is broken, one byte, and then returns kUnbounded.
-u32 take_char(std::string_view& text) {
-  const u8 lead = text[0];
-  const std::size_t size = lead < 0x80 ? 1 : std::countl_one(lead);
-  u32 code = lead < 0x80 ? lead : lead & (0x7F >> std::min<std::size_t>(size, 7));
-  bool whole = size <= std::min<std::size_t>(4, text.size());
-  for (std::size_t i = 1; whole && i < size; ++i) {
-    whole = is_continuation(text[i]);
-    code = code << 6 | (text[i] & 0x3F);
-  }
-  whole =
-      whole && !is_continuation(lead) && size == 1u + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  text.remove_prefix(whole ? size : 1);
-  return whole ? code : kUnbounded;
-}
 
 // Whether the text is whole characters, all of them ASCII or wide.
 bool is_ordinary(std::string_view text) {
@@ -83,6 +65,8 @@ void Trie::build(u32 index, const std::vector<Entry>& sorted, u32 begin, u32 end
     build(child, sorted, nodes_[child].first_token, nodes_[child].subtree_end, depth + 1);
     node.height = std::max<u16>(node.height, nodes_[child].height + 1);
     classes |= classes_[child];
+    assert(nodes_[child].first_token ==
+           (child > node.first_child ? nodes_[child - 1].subtree_end : node.own_end));
   }
   nodes_[index] = node;
   classes_[index] = classes;
@@ -90,60 +74,6 @@ void Trie::build(u32 index, const std::vector<Entry>& sorted, u32 begin, u32 end
 
 std::size_t Trie::num_bytes() const {
   return sizeof(Trie) + nodes_.size() * (sizeof(Node) + sizeof(Classes) + 2) + tokens_.size() * sizeof(u32);
-}
-
-TokenTable::TokenTable(const std::vector<std::string_view>& texts, u32 size)
-    : size_(size), offsets_{0}, length_ends_(kMaxTokenBytes + 2) {
-  if (size == 0 || size < texts.size() || size > (1 << 24)) {
-    throw std::invalid_argument("a vocabulary's size must be from 1 to 16,777,216, and cover its tokens");
-  }
-  std::vector<u32> lengths;
-  for (const std::string_view text : texts) {
-    if (text.size() > kMaxTokenBytes || text_.size() > (1 << 30)) {
-      throw std::invalid_argument("token " + std::to_string(lengths.size()) +
-                                  " is too long: a token may have 1,024 bytes, and a vocabulary 1 GiB");
-    }
-    text_ += text;
-    offsets_.push_back(static_cast<u32>(text_.size()));
-    lengths.push_back(
-        static_cast<u32>(std::ranges::count_if(text, [](u8 b) { return !is_continuation(b); })));
-    ++length_ends_[lengths.back() + 1];
-  }
-  for (std::string_view text : texts) {
-    while (!text.empty()) {
-      const u8 lead = text[0];
-      const u32 code = take_char(text);
-      code < 0x80 || code == kUnbounded ? loose_bytes_.add(lead) : whole_chars_.push_back(code);
-    }
-  }
-  std::ranges::sort(whole_chars_);
-  whole_chars_.erase(std::unique(whole_chars_.begin(), whole_chars_.end()), whole_chars_.end());
-
-  // A counting sort, after which each length's start has moved to its end.
-  std::partial_sum(length_ends_.begin(), length_ends_.end(), length_ends_.begin());
-  by_length_.resize(texts.size());
-  std::vector<Trie::Entry> entries;
-  for (u32 token = 0; token < texts.size(); ++token) {
-    by_length_[length_ends_[lengths[token]]++] = token;
-    if (!texts[token].empty()) entries.push_back({text(token), token});
-  }
-  trie_ = std::make_unique<Trie>(entries);
-}
-
-bool TokenTable::can_spell(std::string_view text) const {
-  const auto loose = [&](std::string_view bytes) {
-    return std::ranges::all_of(bytes, [&](u8 byte) { return loose_bytes_.has(byte); });
-  };
-  if (loose(text)) return true;
-  while (!text.empty()) {
-    const std::string_view before = text;
-    const u32 code = take_char(text);
-    if (!loose(before.substr(0, before.size() - text.size())) &&
-        !std::ranges::binary_search(whole_chars_, code)) {
-      return false;
-    }
-  }
-  return true;
 }
 
 }  // namespace maskahead

@@ -194,6 +194,22 @@ for n in range(1, 9):
         os._exit(len(job.wait()) + len(submit(n + 20).wait()))
     assert os.waitpid(child, 0)[1] == 0 and job.wait() == {}
 """,
+    "fork beside a cold mask": """
+for n in range(4):
+    matcher = ma.compile(ma.regex(f"x|y(?=[ab]*a[ab]{{11}}c{n})[ab]*b[ab]{{11}}c{n}"), vocabulary).matcher()
+    threading.Thread(target=matcher.fill_mask, args=(vocabulary.new_mask(),)).start()
+    if not (child := os.fork()):
+        os._exit(matcher.accept(ord("y")) or not matcher.accept(ord("x")))
+    assert os.waitpid(child, 0)[1] == 0
+""",
+    "exit beside a cold mask": """
+def forever():
+    for n in range(10**6):
+        pattern = ma.regex(f"x|y(?=[ab]*a[ab]{{9}}c{n})[ab]*b[ab]{{9}}c{n}")
+        ma.compile(pattern, vocabulary).matcher().fill_mask(vocabulary.new_mask())
+threading.Thread(target=forever, daemon=True).start()
+time.sleep(0.2)
+""",
     "interrupt": """
 threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -216,7 +232,7 @@ jobs = [submit(n) for n in range(50, 54)]
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_the_process_survives(name):
-    if name == "fork" and "san.so" in os.environ.get("LD_PRELOAD", ""):
+    if name.startswith("fork") and "san.so" in os.environ.get("LD_PRELOAD", ""):
         pytest.skip("the sanitizers' own allocators do not survive a fork beside running threads")
     done = subprocess.run(
         [sys.executable, "-c", PRELUDE + SCRIPTS[name]], capture_output=True, text=True, timeout=120

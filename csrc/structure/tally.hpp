@@ -4,6 +4,8 @@
 // required keys, counts and the condition without a dead end, and without expanding them into a grammar.
 #pragma once
 
+#include <optional>
+
 #include "structure/program.hpp"
 
 namespace maskahead {
@@ -42,7 +44,7 @@ class Tally {
   bool is_owed(u32 member) const;
   u32 member_cost(u32 member, u32 option) const;
   u32 cheapest(u32 member) const;
-  u32 condition_cost(u32 node, std::vector<u32>& known) const;
+  u32 condition_cost(u32 node, std::vector<std::optional<u32>>& known) const;
 
   const Frame* frame_;
   std::vector<u32> words_;

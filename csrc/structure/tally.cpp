@@ -1,4 +1,4 @@
-#include "structure/progress.hpp"
+#include "structure/tally.hpp"
 
 #include <set>
 
@@ -20,7 +20,7 @@ class Tally::Search {
 
     const u32 member = frame_.condition.members[level], remaining = tally_.remaining(member);
     const auto with = [&](u32 value, u32 needed, u32 possible) {
-      return from(level + 1, frame_.condition.follow(node, level, value), least + needed,
+      return from(level + 1, frame_.condition.branch(node, level, value), least + needed,
                   plus(most, possible));
     };
     if (const u32 value = tally_.value(level)) {
@@ -31,7 +31,7 @@ class Tally::Search {
         if (tally_.member_cost(member, option) != kUnbounded && with(option + 1, 1, remaining)) return true;
       }
     }
-    failed_.insert(key);
+    failed_.insert(key), effort_.add(1);
     return false;
   }
 
@@ -39,6 +39,7 @@ class Tally::Search {
   const Tally& tally_;
   const Frame& frame_;
   std::set<std::array<u32, 4>> failed_;
+  Effort effort_{256};
 };
 
 Tally::Tally(const Frame& frame) : frame_(&frame) {
@@ -123,7 +124,7 @@ bool Tally::can_close() const {
   }
   u32 node = condition.root;
   for (u32 level = 0; level < condition.members.size(); ++level) {
-    node = condition.follow(node, level, value(level));
+    node = condition.branch(node, level, value(level));
   }
   return node == Diagram::kTrue && words_[kCount] >= frame_->low;
 }
@@ -140,9 +141,9 @@ bool Tally::completable() const {
   return frame_->low <= frame_->high && Search(*this).from(0, frame_->condition.root, least, most);
 }
 
-u32 Tally::condition_cost(u32 node, std::vector<u32>& known) const {
+u32 Tally::condition_cost(u32 node, std::vector<std::optional<u32>>& known) const {
   if (node <= Diagram::kTrue) return node == Diagram::kTrue ? 0 : kUnbounded;
-  if (known[node]) return known[node] == kUnbounded ? kUnbounded : known[node] - 1;
+  if (known[node]) return *known[node];
   const auto& [level, next] = frame_->condition.decisions[node];
   const u32 member = frame_->condition.members[level];
   u32 cost = value(level) || !is_owed(member) ? condition_cost(next[value(level)], known) : kUnbounded;
@@ -150,7 +151,7 @@ u32 Tally::condition_cost(u32 node, std::vector<u32>& known) const {
     const u32 own = minus(member_cost(member, option), is_owed(member) ? cheapest(member) : 0);
     cost = std::min(cost, plus(own, condition_cost(next[option + 1], known)));
   }
-  known[node] = plus(cost, 1);
+  known[node] = cost;
   return cost;
 }
 
@@ -163,7 +164,7 @@ u32 Tally::cost() const {
       filler = std::min(filler, cheapest(member));
     }
   }
-  std::vector<u32> known(frame_->condition.decisions.size());
+  std::vector<std::optional<u32>> known(frame_->condition.decisions.size());
   return plus(cost, std::max(times(filler, minus(frame_->low, count)),
                              condition_cost(frame_->condition.root, known)));
 }

@@ -1,4 +1,4 @@
-// Finding a state's Run: a wide set of characters over which it provably stays alive.
+// Finding a state's SafeText: a wide set of characters over which it provably stays alive.
 //
 // Any choice is correct, since `measure` checks it. A good one lets a split take most of the
 // vocabulary without walking it.
@@ -7,9 +7,9 @@
 namespace maskahead {
 namespace {
 
-constexpr std::size_t kMaxRunStates = 400;
-constexpr std::size_t kRunShare = 64;  // a run may take this fraction of a question's work
-constexpr u32 kDeepEnough = 16;        // few tokens are longer
+constexpr std::size_t kMaxStates = 400;
+constexpr std::size_t kShare = 64;  // the search may take this fraction of a question's work
+constexpr u32 kDeepEnough = 16;     // few tokens are longer
 constexpr u32 kMaxCuts = 8;
 constexpr Classes kOnlyOdd{{u64{1} << kOdd, 0}}, kOnlyWide{{u64{1} << kWide, 0}};
 
@@ -47,7 +47,7 @@ class Reached {
 
   u32 size() const { return static_cast<u32>(entries_.size()); }
   const Entry& operator[](u32 index) const { return entries_[index]; }
-  // The entry's index, old or new. There is room for one more than kMaxRunStates.
+  // The entry's index, old or new. There is room for one more than kMaxStates.
   u32 add(const Entry& entry) {
     u64 slot = entry.regex->hash;
     for (; slots_[slot %= slots_.size()]; ++slot) {
@@ -71,17 +71,17 @@ class Reached {
 
 }  // namespace
 
-class Terminals::RunFinder {
+class Terminals::SafeTextFinder {
  public:
-  RunFinder(Terminals& terminals, const Alphabet& alphabet) : terminals_(terminals), wide_(alphabet.wide) {
+  SafeTextFinder(Terminals& terminals, const Alphabet& alphabet)
+      : terminals_(terminals), wide_(alphabet.wide) {
     for (const CharRange& range : alphabet.raw->ranges) {
       if (range.first < 0x80) plain_ |= ascii_between(range.first, range.last);
     }
   }
 
   // A shortcut is optional. The walk may never reach the states that were too costly to look at.
-  Run find(const Regex* regex) {
-    regexes_.begin_question(kRunShare);
+  SafeText find(const Regex* regex) {
     try {
       return choose(regex);  // not assigned to a default: GCC 12 drops that default if the call throws
     } catch (const LimitError&) {
@@ -90,7 +90,7 @@ class Terminals::RunFinder {
   }
 
  private:
-  Run choose(const Regex* regex) {
+  SafeText choose(const Regex* regex) {
     const bool wide_splits =
         std::ranges::count_if(edges(regex), [](auto& edge) { return edge.on.has(kWide); }) > 1;
     std::vector<ClassMove> groups;
@@ -101,7 +101,7 @@ class Terminals::RunFinder {
     if (groups.empty()) return {};
     const Classes heaviest =
         std::ranges::max(groups, {}, [](const ClassMove& edge) { return weigh(edge.on); }).on;
-    const Run narrow = measure(regex, heaviest);
+    const SafeText narrow = measure(regex, heaviest);
     try {
       return groups.size() == 1 ? narrow : widen(regex, narrow, groups);
     } catch (const LimitError&) {
@@ -109,9 +109,9 @@ class Terminals::RunFinder {
     }
   }
 
-  Run widen(const Regex* regex, const Run& narrow, const std::vector<ClassMove>& groups) {
+  SafeText widen(const Regex* regex, const SafeText& narrow, const std::vector<ClassMove>& groups) {
     const Classes heaviest = narrow.classes, live = live_classes(regex);
-    const auto will_do = [&](const Run& wide) {
+    const auto will_do = [&](const SafeText& wide) {
       return wide.depth > std::min(narrow.depth, kDeepEnough) ||
              (wide.depth == narrow.depth && wide.dies_after);
     };
@@ -119,7 +119,7 @@ class Terminals::RunFinder {
     // Everything allowed here (`.*foo`), less the cheapest way to cut each road to death (not `.*foo_`).
     Classes classes = live;
     for (u32 cuts = 0; cuts <= kMaxCuts && weigh(classes) > narrow.weight; ++cuts) {
-      if (const Run wide = measure(regex, classes); will_do(wide)) return wide;
+      if (const SafeText wide = measure(regex, classes); will_do(wide)) return wide;
       if (!cut_.any()) break;
       classes = classes.without(cut_);
     }
@@ -129,11 +129,11 @@ class Terminals::RunFinder {
       if (heaviest.within(live_classes(group.to))) classes |= group.on;
     }
     if (classes == heaviest || classes == live) return narrow;
-    const Run wide = measure(regex, classes);
+    const SafeText wide = measure(regex, classes);
     return will_do(wide) ? wide : narrow;
   }
 
-  bool is_dead(const Regex* regex) { return regexes_.witness(regex) == kUnbounded; }
+  bool is_dead(const Regex* regex) { return algebra_.witness(regex) == kUnbounded; }
 
   // Kept with the regex: a large Unicode class has a thousand moves, and a counted repeat is measured anew
   // from each of its states.
@@ -141,7 +141,7 @@ class Terminals::RunFinder {
     if (const auto* known = regex->class_moves.load(std::memory_order_acquire)) return *known;
     std::vector<ClassMove> merged;
     u32 first = 0;
-    for (const Move& move : regexes_.moves(regex)) {
+    for (const Move& move : algebra_.moves(regex)) {
       Classes on = ascii_between(first, move.last);
       if (move.last >= 0x80 && meets(wide_, first, move.last)) on.add(kWide);
       if (first <= kWide || move.last >= 0x80) on.add(kOdd);
@@ -164,21 +164,21 @@ class Terminals::RunFinder {
     return live.without(dead);
   }
 
-  // If the run ends in death, leaves in `cut_` the lightest edge on the way there.
-  Run measure(const Regex* regex, const Classes& classes) {
-    Run run{classes, {}, weigh(classes), 0, false, kUnbounded, 0, kUnbounded};
+  // If some text of the classes is dead, leaves in `cut_` the lightest edge on the way there.
+  SafeText measure(const Regex* regex, const Classes& classes) {
+    SafeText safe{classes, {}, weigh(classes), 0, false, kUnbounded, 0, kUnbounded};
     const Classes outside = (plain_ | kOnlyOdd).without(classes);
     cut_ = {};
     Reached reached;
     // Whether each level has only states that no earlier one had: then it is exactly what that many
     // characters reach.
     bool in_step = true;
-    for (std::vector<u32> level{kUnbounded}; !level.empty(); ++run.depth) {
+    for (std::vector<u32> level{kUnbounded}; !level.empty(); ++safe.depth) {
       const u32 num_before = reached.size();
       bool any_live = false;
       for (const u32 from : level) {
         for (const ClassMove& edge : edges(from == kUnbounded ? regex : reached[from].regex)) {
-          if (edge.to != regexes_.nothing()) run.others |= edge.on & outside;
+          if (edge.to != algebra_.nothing()) safe.others |= edge.on & outside;
           const Classes on = edge.on & classes;
           if (!on.any()) continue;
           if (is_dead(edge.to)) {
@@ -186,40 +186,40 @@ class Terminals::RunFinder {
             continue;
           }
           any_live = true;
-          if (reached.size() <= kMaxRunStates) in_step &= reached.add({edge.to, from, on}) >= num_before;
+          if (reached.size() <= kMaxStates) in_step &= reached.add({edge.to, from, on}) >= num_before;
         }
       }
-      if (cut_.any() || reached.size() > kMaxRunStates) {
-        run.dies_after = in_step && !any_live;
-        return run;
+      if (cut_.any() || reached.size() > kMaxStates) {
+        safe.dies_after = in_step && !any_live;
+        return safe;
       }
       level.clear();
       for (u32 i = num_before; i < reached.size(); ++i) {
         level.push_back(i);
         const Regex* to = reached[i].regex;
-        const u32 witness = regexes_.witness(to);
-        run.min_to_end = std::min(run.min_to_end, to->lengths.min);
-        run.max_to_end = std::max(run.max_to_end, witness);
-        run.sure_reach = std::min(run.sure_reach, to->lengths.any_sure() ? to->lengths.sure_max : witness);
+        const u32 witness = algebra_.witness(to);
+        safe.min_to_end = std::min(safe.min_to_end, to->lengths.min);
+        safe.max_to_end = std::max(safe.max_to_end, witness);
+        safe.sure_reach = std::min(safe.sure_reach, to->lengths.any_sure() ? to->lengths.sure_max : witness);
       }
     }
-    run.depth = kUnbounded;
-    return run;
+    safe.depth = kUnbounded;
+    return safe;
   }
 
   Terminals& terminals_;
-  Regexes& regexes_ = terminals_.regexes_;
+  Algebra algebra_{terminals_.regexes_, kShare};
   const Regex* wide_;          // the same for every spelling
   Classes plain_ = kOnlyWide;  // what the spelling writes as it is
   Classes cut_;
 };
 
-const Run& Terminals::run(const State* state) {
-  if (const Run* known = state->run.load(std::memory_order_acquire)) return *known;
-  const Run run = RunFinder(*this, alphabet(state->key)).find(state->key.regex);
+const SafeText& Terminals::safe_text(const State* state) {
+  if (const SafeText* known = state->safe_text.load(std::memory_order_acquire)) return *known;
+  const SafeText safe = SafeTextFinder(*this, alphabet(state->key)).find(state->key.regex);
   const std::lock_guard lock(mutex_);
-  const Run* stored = arena_.make<Run>(run);
-  state->run.store(stored, std::memory_order_release);
+  const SafeText* stored = arena_.make<SafeText>(safe);
+  state->safe_text.store(stored, std::memory_order_release);
   return *stored;
 }
 
