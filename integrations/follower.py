@@ -42,22 +42,19 @@ class Follower:
         self.error: BaseException | None = None
         self._output: Ids = np.empty(0, dtype=np.int64)
         self._prefetch = _shared_pool().prefetch
-        self._prefetch(self.matcher)
+        self._advance((), True)
 
     def accept(self, tokens: Sequence[int]) -> bool:
         """Advance by all of `tokens`, or by none. Those after a stop token are ignored."""
-        accepted = self._advance(tokens)
-        if self.is_stopped:
-            return True
-        if accepted < len(tokens):
+        accepted = self._advance(tokens, True)
+        if accepted < len(tokens) and not self.is_stopped:
             self.rollback(accepted)
             return False
-        self._prefetch(self.matcher)
         return True
 
     def validate(self, tokens: Sequence[int]) -> int:
         """How many of `tokens` could be accepted, up to the first stop token. Does not advance."""
-        accepted = self._advance(tokens)
+        accepted = self._advance(tokens, False)
         self.rollback(accepted)
         return accepted
 
@@ -78,10 +75,8 @@ class Follower:
             kept = int(differences[0])
         self.rollback(held - kept)
         self._output = output.copy()  # hosts reuse their buffers
-        accepted = self._advance(output[kept:].tolist())
+        accepted = self._advance(output[kept:].tolist(), True)
         self.has_strayed = kept + accepted < len(output) and not self.is_stopped
-        if not self.has_strayed:
-            self._prefetch(self.matcher)
 
     def fill_mask(self, mask: Mask, row: int = 0) -> None:
         if self.error is None and not self.has_strayed:
@@ -101,7 +96,7 @@ class Follower:
             self.error = error
             self.is_stopped = False
 
-    def _advance(self, tokens: Sequence[int]) -> int:
+    def _advance(self, tokens: Sequence[int], start_mask: bool) -> int:
         if self.is_stopped or self.error is not None:
             return 0
         accepted, matcher = 0, self.matcher
@@ -114,6 +109,9 @@ class Follower:
                 if token in self.stop_tokens:
                     self.is_stopped = True
                     break
+            else:
+                if start_mask:
+                    self._prefetch(matcher)
         except MatcherError as error:
             self.fail(error)
         return accepted

@@ -149,7 +149,8 @@ class MaskaheadBackend(_Masks, BaseGrammarBackend):  # type: ignore[misc]
                 text = _standard_tag(text)
             stats = GrammarStats(dispatch_type="ebnf" if kind == "grammar" else kind)
             grammar = MaskaheadGrammar(self._compiler.program(kind, text), self._compiler.vocabulary, stats)
-            grammar.follower  # noqa: B018  (compiles, and starts the first mask, off the scheduler's thread)
+            # Compiled here, and its first mask started, off the scheduler's thread.
+            grammar.follower = Follower(self._compiler.compile(kind, text))
         except GrammarError as error:
             return InvalidGrammarObject(sendable_message(error))
         return grammar

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import maskahead as ma
@@ -84,6 +85,34 @@ def test_a_request_that_hits_a_limit_fails_alone(byte_vocabulary, caplog):
     assert not failing.accept([STOP])
     assert healthy.accept([*b"a", STOP])
     assert "max_states" in caplog.text
+
+
+def test_a_real_limit_never_raises_in_the_hosts_step():
+    tokens = [bytes([byte]) for byte in range(256)]
+    vocabulary = ma.Vocabulary(tokens, size=257, stop_tokens=[STOP], limits=ma.Limits(max_states=50))
+    follower = request_for(vocabulary, "regex", "x|y(?=[ab]*a[ab]{12}c)[ab]*b[ab]{12}c")
+    mask = vocabulary.new_mask()
+    for output in ([], [], [*b"x"]):
+        follower.follow(np.array(output, int))
+        follower.fill_mask(mask)
+        assert allowed_in(mask[0]).tolist() == [STOP]
+    assert not follower.accept([STOP])
+    assert isinstance(follower.error, ma.MatcherError)
+
+
+def test_following_drafts_that_are_taken_back(byte_vocabulary):
+    follower, mask = request_for(byte_vocabulary, "regex", "ab|cd"), byte_vocabulary.new_mask()
+    steps = [
+        ([*b"ax"], [STOP]),
+        ([*b"c"], [*b"d"]),
+        ([*b"ab", STOP, 0], [STOP]),
+        ([-1], [STOP]),
+        ([], [*b"ac"]),
+    ]
+    for output, allowed in steps:
+        follower.follow(np.array(output, int))
+        fill_masks([follower], mask)
+        assert allowed_in(mask[0]).tolist() == allowed
 
 
 def test_entry_points_load_nothing_until_switched_on():
