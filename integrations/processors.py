@@ -35,14 +35,14 @@ class GenerateCall:
     """
 
     def __init__(self, prompts: Ids, followers: Sequence[Follower | None]) -> None:
-        self._prompts = prompts.copy()
+        self.prompts = prompts.copy()
         self._followers = {row: follower for row, follower in enumerate(followers) if follower is not None}
         self.length = prompts.shape[1]
 
     def fits(self, ids: Ids) -> bool:
         """Whether `ids` has these prompts, and at most one token more than was last seen."""
-        prompts = ids[:, : self._prompts.shape[1]]
-        return ids.shape[1] <= self.length + 1 and np.array_equal(prompts, self._prompts)
+        prompts = ids[:, : self.prompts.shape[1]]
+        return ids.shape[1] <= self.length + 1 and np.array_equal(prompts, self.prompts)
 
     def follow(self, ids: Ids) -> None:
         for _, follower, output in self._rows(ids, self._followers):
@@ -65,5 +65,5 @@ class GenerateCall:
                 raise follower.error
 
     def _rows(self, ids: Ids, rows: Iterable[int]) -> list[tuple[int, Follower, Ids]]:
-        self.length, start = ids.shape[1], self._prompts.shape[1]
+        self.length, start = ids.shape[1], self.prompts.shape[1]
         return [(row, self._followers[row], ids[row, start:]) for row in rows if row in self._followers]

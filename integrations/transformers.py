@@ -6,6 +6,7 @@ processor is right under beams, drafts and reuse alike.
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Iterable
 from typing import Any
@@ -73,6 +74,23 @@ class LogitsProcessor(transformers.LogitsProcessor):
             masked[empty] = 0.0
             call.mask(masked, ids, empty)
         return masked
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without matchers: a copy works its own out from the tokens that it is shown."""
+        call = self._call if self._config is None else None  # `generate` says when a new call begins
+        rebuilt = {"vocabulary": None, "_grammars": None, "_config": None}
+        return {**vars(self), **rebuilt, "_call": call and (call.prompts, call.length)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.vocabulary = vocabulary_of(self._tokenizer, self._stop_tokens)
+        self._grammars = self._compile(self.vocabulary)
+        if state["_call"]:
+            prompts, length = state["_call"]
+            self._begin(prompts, None, self._width).length = length
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> LogitsProcessor:
+        return copy.copy(self)  # shares only the tokenizer, with its caches, and grammars, which never change
 
     def _compile(self, vocabulary: Vocabulary) -> list[CompiledGrammar | None]:
         return [None if each is None else compile(each, vocabulary) for each in self._constraints]

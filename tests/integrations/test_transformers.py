@@ -1,5 +1,7 @@
 """`LogitsProcessor` under each way that transformers decodes, judged by `re` and `jsonschema`."""
 
+import copy
+import pickle
 import re
 
 import pytest
@@ -67,8 +69,8 @@ def test_each_row_follows_its_own_constraint(model, tokenizer, mode):
     processor = LogitsProcessor([ma.regex(PHONE), SCHEMAS[1], ma.regex("[a-f]{2,9}")], tokenizer)
     texts = generate(model, tokenizer, PROMPTS, processor, **MODES[mode])
     copies = MODES[mode].get("num_return_sequences", 1)
-    for copy in range(copies):
-        phone, mood, letters = texts[copy::copies]
+    for index in range(copies):
+        phone, mood, letters = texts[index::copies]
         assert_phone(phone)
         assert_valid(mood, SCHEMAS[1])
         assert re.fullmatch("[a-f]{2,9}", letters)
@@ -141,6 +143,26 @@ def test_in_a_loop_of_ones_own(tokenizer):
             token = processor(ids, torch.randn(1, len(tokenizer))).argmax(dim=-1, keepdim=True)
             ids = torch.cat([ids, token], dim=1)
         assert_phone(tokenizer.decode(ids[0, start:-1]))
+
+
+@pytest.mark.parametrize(
+    "clone",
+    [copy.copy, copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))],
+    ids=["copy", "deep", "pickle"],
+)
+def test_a_copy_is_independent_and_keeps_its_place(model, tokenizer, clone):
+    def allowed_after(processor, text):
+        scores = processor(torch.tensor([[500, *tokenizer.encode(text)]]), torch.zeros(1, len(tokenizer)))
+        return set(tokenizer.convert_ids_to_tokens(scores[0].isfinite().nonzero().flatten().tolist()))
+
+    processor = clone(LogitsProcessor(ma.regex("1[23]|45"), tokenizer))
+    assert allowed_after(processor, "") == {"1", "4"}
+    other = clone(processor)
+    assert allowed_after(processor, "1") == {"2", "3"}
+    assert allowed_after(other, "4") == {"5"}
+    assert allowed_after(processor, "12") == {tokenizer.eos_token}
+    texts = generate(model, tokenizer, PROMPTS, processor)
+    assert generate(model, tokenizer, PROMPTS, clone(processor), overlap=True) == texts
 
 
 def test_after_a_forbidden_token_only_the_end_is_allowed(tokenizer):
