@@ -1,7 +1,7 @@
 """Reading a vocabulary out of a tokenizer.
 
 A token's text is what it adds to the middle of a decoded output. A special token has none, whatever its
-name. Tokenizers are told apart by their attributes, so no tokenizer library is imported here.
+name. Tokenizers are told apart by their attributes, so only the library that is in use is imported.
 """
 
 from __future__ import annotations
@@ -123,9 +123,10 @@ def _added_tokens(layers: list[Any]) -> _Added:
         added = getattr(layers[0], "added_tokens_decoder", {})
     # transformers may call a token special that its backend does not.
     named = set(getattr(layers[0], "all_special_tokens", ()))
+    contents = {token: getattr(entry, "content", entry) for token, entry in sorted(added.items())}
     return tuple(
-        (token, str(entry), getattr(entry, "special", False) or str(entry) in named)
-        for token, entry in sorted(added.items())
+        (token, content, getattr(added[token], "special", False) or content in named)
+        for token, content in contents.items()
     )
 
 
@@ -177,7 +178,11 @@ def _speller(backend: Any) -> Callable[[str], bytes]:
 
 
 def _read_tokenizers(layers: list[Any], added: _Added) -> _Reading:
+    import tokenizers
+
     backend = layers[-1]
+    if not isinstance(backend, tokenizers.Tokenizer):  # fastokens' stand-in shows its steps only as JSON
+        backend = tokenizers.Tokenizer.from_str(backend.to_str())
     spell = _speller(backend)
     pieces = backend.get_vocab(with_added_tokens=False)
     tokens: list[bytes | None] = [None] * (max(pieces.values(), default=-1) + 1)
@@ -191,7 +196,7 @@ def _read_tokenizers(layers: list[Any], added: _Added) -> _Reading:
         cut = None
     reading = _Reading(tokens, cut)
     for token, content, special in added:
-        reading.add(token, content, None if special else spell(backend.id_to_token(token)))
+        reading.add(token, content, None if special else spell(backend.id_to_token(token) or content))
     if (unknown := getattr(backend.model, "unk_token", None) or "") in pieces:
         reading.add(pieces[unknown], unknown, None)
     return reading

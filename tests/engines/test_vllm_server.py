@@ -1,4 +1,7 @@
-"""A real vLLM server on loopback, with a real model, driven by the stock `openai` client."""
+"""A real vLLM server on loopback, with a real model, driven by the stock `openai` client.
+
+Its tokenizer is fastokens'. The default one is covered by test_vllm.py.
+"""
 
 import contextlib
 import json
@@ -32,7 +35,7 @@ def client(tmp_path_factory):
     with log.open("w") as output:
         server = subprocess.Popen(
             [sys.executable, *SERVE.split(), "--port", str(port)],
-            env=os.environ | environment.VLLM,
+            env=os.environ | environment.VLLM | {"VLLM_USE_FASTOKENS": "1", "PYTHONUNBUFFERED": "1"},
             stdout=output,
             stderr=subprocess.STDOUT,
             start_new_session=True,
@@ -42,7 +45,7 @@ def client(tmp_path_factory):
         while "Application startup complete" not in log.read_text():
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()[-4000:]
             time.sleep(1)
-        assert "served by maskahead" in log.read_text()
+        assert "served by maskahead" in log.read_text() and "[fastokens]" in log.read_text()
         yield openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="unused")
     finally:
         server.terminate()

@@ -50,12 +50,23 @@ def byte_fallback():
     return tokenizer
 
 
+def fastokens():
+    """As vLLM loads a tokenizer under `VLLM_USE_FASTOKENS=1`."""
+    package = pytest.importorskip("fastokens")
+    package.patch_transformers()
+    try:
+        return LOADERS["smollm"]()
+    finally:
+        package.unpatch_transformers()
+
+
 def llama():
     return pytest.importorskip("llama_models.llama3.tokenizer").Tokenizer.get_instance()
 
 
 LOADERS = {
     "smollm": lambda: transformers_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "fastokens": fastokens,
     "gpt2": lambda: transformers_tokenizer("openai-community/gpt2"),
     "t5": lambda: transformers_tokenizer("google-t5/t5-small"),
     "llama": llama,
@@ -80,7 +91,7 @@ def name(request):
 def test_each_token_adds_what_the_tokenizer_decodes(name):
     tokenizer, rng = load(name), random.Random(name)
     vocabulary = ma.Vocabulary.from_tokenizer(tokenizer)
-    options = {"clean_up_tokenization_spaces": False} if name in ("smollm", "gpt2", "t5") else {}
+    options = {"clean_up_tokenization_spaces": False} if name in ("smollm", "fastokens", "gpt2", "t5") else {}
     lead = vocabulary.encode("a")
     for token in [*range(400), *rng.sample(range(vocabulary.size), 2000)]:
         text = vocabulary.token_bytes(token).decode(errors="replace")
