@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 import inspect
 from importlib import import_module
@@ -20,6 +21,7 @@ _PARAMETERS = {
     "vllm.sampling_params:SamplingParams._validate_structured_outputs": (
         "self model_config structured_outputs_config tokenizer"
     ),
+    "vllm.v1.engine.async_llm:AsyncLLM.add_request": "self request_id prompt params *",
     "vllm.v1.structured_output.request:get_structured_output_key": "params",
     f"{_MANAGER}.grammar_init": "self request",
     f"{_MANAGER}.grammar_bitmask": "self requests structured_output_request_ids scheduled_spec_decode_tokens",
@@ -38,7 +40,7 @@ def check_internals() -> None:
             target: Any = functools.reduce(getattr, name.split("."), import_module(module))
         except (ImportError, AttributeError) as error:
             raise unsupported(f"it has no {name}") from error
-        if list(inspect.signature(target).parameters) != parameters.split():
+        if not fnmatch.fnmatchcase(" ".join(inspect.signature(target).parameters), parameters):
             raise unsupported(f"{name} takes other arguments")
     if not is_tested_version():
         logger.warning("maskahead is tested with vLLM %s, not with %s.", _TESTED, vllm.__version__)

@@ -5,17 +5,21 @@ vLLM has no registry of backends, so this wraps methods that are not public. `in
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any
 
 from vllm.sampling_params import SamplingParams
+from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.request import get_structured_output_key
 
 from ... import __version__
-from ...grammars import GrammarError, compile_program
+from ...grammars import GrammarError
 from ..follower import Follower, fill_masks
 from .backend import MaskaheadBackend, MaskaheadGrammar, kind_of
 from .internals import is_tested_version, logger, unsupported
@@ -27,11 +31,15 @@ NAME = "maskahead"
 # steps. The front end has done it already, so its result travels in the one field that clients cannot set.
 _WITH_PROGRAM = f"{NAME} {__version__} "
 
+_compile_threads = ThreadPoolExecutor(thread_name_prefix="maskahead-compile")
+_validated: ContextVar[Any] = ContextVar("validated", default=None)  # by `_add_request`, for this task
+
 
 @functools.cache  # vLLM may load a plugin twice in one process
 def install() -> None:
     if unknown := MaskaheadBackend.__abstractmethods__ | MaskaheadGrammar.__abstractmethods__:
         raise unsupported(f"its backends need {', '.join(sorted(unknown))}")
+    _wrap(AsyncLLM, "add_request", _add_request)
     _wrap(SamplingParams, "_validate_structured_outputs", _validate)
     _wrap(StructuredOutputManager, "grammar_init", _grammar_init)
     if is_tested_version():  # only shortcuts, and the one part that depends on what a method does inside
@@ -50,10 +58,33 @@ def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, method)
 
 
+async def _add_request(
+    stock: Callable[..., Any],
+    engine: Any,
+    request_id: str,
+    prompt: Any,
+    params: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """vLLM validates a request on the event loop that streams every answer. Do it on a thread first."""
+    if getattr(params, "structured_outputs", None) is not None:
+        inputs = engine.input_processor
+        settings = (inputs.model_config, inputs.structured_outputs_config, inputs.tokenizer)
+        await asyncio.wrap_future(_compile_threads.submit(params._validate_structured_outputs, *settings))
+    before = _validated.set(params)
+    try:
+        return await stock(engine, request_id, prompt, params, *args, **kwargs)
+    finally:
+        _validated.reset(before)
+
+
 def _validate(
     stock: Callable[..., None], params: Any, model_config: Any, structured_outputs_config: Any, tokenizer: Any
 ) -> None:
     """In the front end. A refusal here is an HTTP 400; in the engine it would be a 500."""
+    if params is _validated.get():
+        return None
     wanted = params.structured_outputs
     if (
         wanted is None
@@ -68,12 +99,12 @@ def _validate(
     compiler = request_compiler(tokenizer, model_config.get_vocab_size(), structured_outputs_config)
     try:
         request_type, text = get_structured_output_key(wanted)
-        program = compiler.program(kind_of(request_type), text)
-        compile_program(program, compiler.vocabulary)
+        compiler.compile(kind_of(request_type), text)
     except GrammarError as error:
         raise refusal(error) from None
     except RecursionError:  # from vLLM writing a schema as JSON
         raise refusal(GrammarError("the schema is nested too deeply")) from None
+    program = compiler.program(kind_of(request_type), text)
     wanted._backend = _WITH_PROGRAM + base64.b64encode(program).decode()
 
 

@@ -1,9 +1,11 @@
 """The current vLLM release, with its real front end, scheduler and manager over a stub executor."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 from unittest import mock
 
@@ -18,6 +20,7 @@ environment.use(environment.VLLM_IN_PROCESS)
 from vllm import SamplingParams
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
+from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsContext
 from vllm.v1.worker.gpu.sample.logits_processor.loader import build_custom_logits_processors
@@ -173,6 +176,31 @@ def test_the_engine_does_not_read_a_constraint_again(compact_llm, monkeypatch):
     with mock.patch("maskahead.integrations.constraints.regex", wraps=ma.regex) as regex:
         assert generate(compact_llm, [constrained(regex="once")])[0].text == "once"
     assert regex.call_count == 1
+
+
+def test_the_event_loop_runs_while_a_constraint_is_read(compact_llm):
+    inputs, is_running = compact_llm.llm_engine.input_processor, threading.Event()
+    engine = mock.Mock(errored=False, input_processor=inputs, vllm_config=inputs.vllm_config)
+    engine.model_config = inputs.model_config
+    engine.get_supported_tasks = mock.AsyncMock(return_value=("generate",))
+    engine._add_request = mock.AsyncMock()
+
+    def slow_regex(pattern):
+        assert threading.current_thread() is not threading.main_thread() and is_running.wait(60)
+        return ma.regex(pattern)
+
+    async def add(pattern):
+        is_running.clear()
+        asyncio.get_running_loop().call_soon(is_running.set)
+        prompt = {"type": "token", "prompt_token_ids": [700]}
+        await AsyncLLM.add_request(engine, "id", prompt, constrained(regex=pattern))
+
+    with mock.patch("maskahead.integrations.constraints.regex", slow_regex):
+        asyncio.run(add("slow"))
+        with pytest.raises(VLLMValidationError, match="maskahead"):
+            asyncio.run(add("(slow"))
+    (sent,) = engine._add_request.await_args_list
+    assert sent.args[0].params.structured_outputs._backend.startswith("maskahead")
 
 
 def test_other_internals_are_refused_at_start_up(monkeypatch):
