@@ -25,6 +25,7 @@ from tests.engines import environment
 environment.use(environment.VLLM_IN_PROCESS | {"MASKAHEAD_VLLM": "0", "VLLM_LOGGING_LEVEL": "CRITICAL"})
 
 from vllm import SamplingParams
+from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
@@ -76,9 +77,10 @@ class Contender:
         return request
 
     def passes(self, case: Case) -> bool:
+        refusal = VLLMValidationError if self.name == "maskahead" else Exception  # hides no bug of ours
         try:
             return bool(self.accept_tokens(self.manager, self.admit(case, "trial"), case.tokens))
-        except Exception:
+        except refusal:
             return False
 
     def steps(self, cases: list[Case], batch_size: int, forward_seconds: float) -> Iterator[float]:

@@ -2,10 +2,11 @@
 
 from pydantic import BaseModel, Field
 from tensorrt_llm import LLM, SamplingParams
+from tensorrt_llm.llmapi import GuidedDecodingParams
 
-from maskahead.integrations.tensorrt_llm import LogitsProcessor
+from maskahead.integrations.tensorrt_llm import register
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+register()  # not under the `if` below: the engine's workers import this script, and they need it
 
 
 class Person(BaseModel):
@@ -14,10 +15,9 @@ class Person(BaseModel):
 
 
 if __name__ == "__main__":
-    llm = LLM(MODEL, disable_overlap_scheduler=True)
-    # The schema, because the engine's workers cannot import a class from this script.
+    llm = LLM("HuggingFaceTB/SmolLM2-135M-Instruct", guided_decoding_backend="xgrammar")
     params = SamplingParams(
-        max_tokens=60, logits_processor=LogitsProcessor(Person.model_json_schema(), MODEL)
+        max_tokens=60, guided_decoding=GuidedDecodingParams(json=Person.model_json_schema())
     )
     output = llm.generate("Ada Lovelace is 36. Her name and age as JSON: ", params)
     print(repr(Person.model_validate_json(output.outputs[0].text)))

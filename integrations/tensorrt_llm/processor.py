@@ -1,12 +1,14 @@
-"""A logits processor for TensorRT-LLM's `LLM` API. It has not been run in TensorRT-LLM.
+"""A logits processor for TensorRT-LLM's `LLM` API.
 
-The processor is pickled with each request, so it travels as a grammar and a tokenizer's name.
+It is pickled with each request, so it travels as a grammar and a tokenizer's name. The engine gives it no way
+to fail one request, so one that goes wrong is only cut short.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike, fspath
@@ -16,11 +18,9 @@ import numpy as np
 import torch
 from transformers import AutoTokenizer
 
-from ..grammars import MIB, Cache, MatcherError, Vocabulary, as_grammar, compile
-from .follower import Follower
-from .processors import mask_logits
-
-__all__ = ["LogitsProcessor"]
+from ...grammars import MIB, Cache, MatcherError, Vocabulary, as_grammar, compile
+from ..follower import Follower
+from ..processors import mask_logits
 
 _STALE = (
     "the engine did not show one new token for each row: start it with "
@@ -36,7 +36,7 @@ def _load_vocabulary(tokenizer: str) -> Vocabulary:
 @dataclass(slots=True)
 class _Request:
     prompt_length: int
-    length: int
+    num_outputs: int
     beams: list[Follower]
 
 
@@ -72,19 +72,36 @@ class LogitsProcessor:
     ) -> None:
         request = self._requests.get(req_id)
         if request is None:
-            length = len(token_ids[0])
-            request = self._requests.put(req_id, _Request(length, length - 1, []), 16 * 1024)
+            request = self._requests.put(req_id, _Request(len(token_ids[0]), 0, []), 16 * 1024)
         rows = logits.view(-1, logits.shape[-1])
-        request.beams += [Follower(self._compiled, self._stop_tokens) for _ in rows[len(request.beams) :]]
-        request.length += 1
-        if len(token_ids[0]) != request.length or len(token_ids) < len(rows):
+        request.beams += [
+            Follower(self._compiled, self._stop_tokens) for _ in range(len(request.beams), len(rows))
+        ]
+        outputs = [np.array(ids[request.prompt_length :], dtype=np.int64) for ids in token_ids]
+        # Each chunk of a prompt is shown as the whole prompt. Only the last one's logits are sampled.
+        is_prefill = len(outputs[0]) == request.num_outputs == 0 and not _engine_is_decoding()
+        if len(outputs) < len(rows) or not (is_prefill or len(outputs[0]) == request.num_outputs + 1):
             for beam in request.beams:
                 beam.fail(MatcherError(_STALE))
-        outputs = [np.array(ids[request.prompt_length :], dtype=np.int64) for ids in token_ids]
+            outputs = outputs[:1] * len(rows)
+        request.num_outputs = len(outputs[0])
         with _on_stream(stream_ptr):
-            mask_logits(
-                rows, [(row, request.beams[row], outputs[row % len(outputs)]) for row in range(len(rows))]
-            )
+            mask_logits(rows, list(zip(range(len(rows)), request.beams, outputs, strict=False)))
+        if len(rows) == 1 and request.beams[0].has_strayed:
+            request.beams[0].fail(MatcherError(_STALE))
+
+
+def _engine_is_decoding() -> bool:
+    """Whether the request that the engine is calling about is past its prompt.
+
+    Tokens cannot tell: under the overlap scheduler the first decoding step shows the bare prompt again, just
+    as another chunk does, and every mask after it would be a token late.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "_execute_logit_post_processors":
+        frame = frame.f_back
+    request = frame and frame.f_locals.get("request")
+    return bool(getattr(request, "is_generation_in_progress_state", False))
 
 
 def _on_stream(stream_ptr: int | None) -> contextlib.AbstractContextManager[Any]:

@@ -16,7 +16,14 @@ print("\n".join(r for r in requires(sys.argv[1]) if "extra ==" not in r and not 
 PY
 }
 
-[ -e "$env/.installed" ] && exit
+# maskahead is installed with --no-deps, so that each engine keeps its own torch, transformers and XGrammar.
+finish() {
+    install pytest jsonschema fastokens interegular lark numpy pydantic pyyaml referencing regex rich typer
+    touch "$env/.installed"
+    exit
+}
+
+[ -e "$env/.installed" ] && finish
 case $engine in
 llama_cpp)
     # conda-forge has both a CPU build and the script that converts a model to GGUF.
@@ -51,10 +58,8 @@ sglang)
     ;;
 llama_cpp) install "$torch" transformers gguf==0.19.0 mistral-common sentencepiece ;;
 mlx_lm) install 'mlx[cpu]' mlx-lm==0.32.2 ;;
+tensorrt_llm) install "$torch" 'transformers==4.57.*' xgrammar==0.1.32 ;;  # what 1.2 pins; not itself
 ray) install "$torch" transformers 'ray[data]==2.61.0' ;;
 *) echo "unknown engine: $engine" >&2; exit 2 ;;
 esac
-
-# maskahead is installed with --no-deps, so that each engine keeps its own torch, transformers and XGrammar.
-install pytest jsonschema interegular lark numpy pydantic pyyaml referencing rich typing-extensions
-touch "$env/.installed"
+finish

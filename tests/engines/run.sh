@@ -1,13 +1,17 @@
 #!/usr/bin/env bash
 # Builds maskahead's wheel, then installs and tests it in an environment for each engine: run.sh [ENGINE...]
-# The environments (about 12 GB) are kept in ENGINES_DIR. llama_cpp needs micromamba.
+# The environments (about 13 GB) are kept in ENGINES_DIR. llama_cpp needs micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 folder=${ENGINES_DIR:-$PWD/build/engines}
-[ $# -gt 0 ] || set -- vllm vllm_server sglang llama_cpp mlx_lm ray
+[ $# -gt 0 ] || set -- vllm vllm_server sglang llama_cpp mlx_lm ray tensorrt_llm
 
+# The build's tools are kept too, so that only the C++ that has changed is compiled again.
+[ -x "$folder/builder/bin/python" ] || "${PYTHON:-python3}" -m venv "$folder/builder"
+pip=("$folder/builder/bin/python" -m pip --quiet --disable-pip-version-check)
+"${pip[@]}" install scikit-build-core nanobind cmake ninja
 rm -rf "$folder/wheel"
-"${PYTHON:-python3}" -m pip wheel --quiet --no-deps --wheel-dir "$folder/wheel" .
+PATH="$folder/builder/bin:$PATH" "${pip[@]}" wheel --no-deps --no-build-isolation --wheel-dir "$folder/wheel" .
 
 failed=()
 for engine in "$@"; do
