@@ -11,10 +11,12 @@ import pickle
 import signal
 import subprocess
 import sys
+import traceback
 import warnings
 from contextlib import suppress
 
 from ..grammars import GrammarError, Program, json_schema
+from .results import UnavailableError
 
 _NICENESS = 10  # the model keeps its cores
 
@@ -24,10 +26,12 @@ class CompileWorker:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._is_closed = False
 
     def lower(self, pickled_schema: bytes) -> Program:
+        self._check_open()
         if self._process is None or self._process.poll() is not None:
-            self.close()
+            self._end_process()
             command = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
             self._process = subprocess.Popen(
                 [sys.executable, "-c", command, *map(str, sys.path)],
@@ -41,7 +45,8 @@ class CompileWorker:
             process.stdin.flush()
             outcome, warned = pickle.load(process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
-            self.close()
+            self._end_process()
+            self._check_open()
             raise GrammarError("the process that was compiling this schema ended", fix="try again") from error
         for warning in warned:
             warnings.warn(warning, stacklevel=2)
@@ -50,6 +55,15 @@ class CompileWorker:
         return bytes(outcome)
 
     def close(self) -> None:
+        """Any thread may call this."""
+        self._is_closed = True
+        self._end_process()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise UnavailableError("the generator is closed")
+
+    def _end_process(self) -> None:
         process, self._process = self._process, None
         if process is not None:
             process.kill()
@@ -71,7 +85,9 @@ def serve() -> None:
                 warnings.simplefilter("always")
                 try:
                     outcome = json_schema(pickle.loads(pickled_schema)).program()
-                except Exception as error:
+                except GrammarError as error:
                     outcome = error
+                except Exception:  # a traceback does not pickle
+                    outcome = RuntimeError(f"compiling the schema failed:\n{traceback.format_exc()}")
             pickle.dump((outcome, [warning.message for warning in caught]), replies)
             replies.flush()

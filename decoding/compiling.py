@@ -9,8 +9,8 @@ from __future__ import annotations
 import json
 import pickle
 import queue
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
+from concurrent.futures import Future
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 from ..grammars import (
@@ -28,6 +28,7 @@ from ..grammars import (
     json_schema,
 )
 from ..grammars.schema import partial_json_reader
+from ..overlap.workers import Workers
 from .compile_worker import CompileWorker
 
 _MAX_QUICK_BYTES = 4096
@@ -72,7 +73,7 @@ class Compiler:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._programs: Cache[bytes, Program] = Cache()
-        self._threads = ThreadPoolExecutor(_NUM_WORKERS, thread_name_prefix="maskahead-compile")
+        self._threads = Workers("maskahead-compile", _NUM_WORKERS)
         self._workers = [CompileWorker() for _ in range(_NUM_WORKERS)]
         self._idle: queue.LifoQueue[CompileWorker] = queue.LifoQueue()
         for worker in self._workers:
@@ -89,17 +90,17 @@ class Compiler:
                 future.set_result(self._load(program, pickled))
                 return future
             elif len(pickled) > _MAX_QUICK_BYTES or (quick := _quickly(constraint)) is None:
-                return self._threads.submit(self._in_worker, pickled)
+                return self._threads.submit(partial(self._in_worker, pickled))
             else:
                 grammar = quick
             compiled = compile(grammar, self._vocabulary)
             future.set_result(Compiled(compiled, compiled.grammar))
-        except Exception as error:
+        except Exception as error:  # that request's own, with its traceback
             future.set_exception(error)
         return future
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        """Schemas that have yet to be compiled fail at once."""
         for worker in self._workers:
             worker.close()
 
@@ -125,8 +126,8 @@ def _pickled(constraint: Any) -> bytes | None:
         return None
     try:
         return pickle.dumps(constraint)
-    except Exception:  # too deep, or not JSON: `json_schema` says where
-        return None
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
+        return None  # it is too deep, or not JSON: `json_schema` says where
 
 
 def _quickly(schema: Any) -> Grammar | None:

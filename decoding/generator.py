@@ -9,29 +9,34 @@ from __future__ import annotations
 import asyncio
 import math
 import os
+import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from collections.abc import Hashable, Iterable, Iterator
+from concurrent.futures import Future, as_completed
 from contextlib import contextmanager
 from functools import partial
-from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from ..grammars import Vocabulary, as_grammar
 from ..overlap.device import Device
+from .answers.attempts import Asker, Attempts, Listener
+from .answers.reading import raw_result, with_value
+from .answers.streaming import chunks
 from .assembly import assemble
 from .compiling import Compiled, Compiler
 from .engine.loop import StepLoop
-from .engine.sequence import Scores, Sequence, noise_key
+from .engine.sequence import Scores
 from .engine.statistics import Statistics
-from .engine.text import Text
+from .models.loading import digest_of
+from .procedures import Procedure, gather, start, wait
 from .progress import progress_bar
 from .prompts import Prompt, PromptEncoder, check_batch
-from .request import Request
 from .results import Chunk, Classification, Result
 from .sampling import Sampling, check_whole
+
+T = TypeVar("T")
 
 
 class Generator:
@@ -88,11 +93,12 @@ class Generator:
         self.max_context = parts.max_context
         self.fallback_reason = parts.fallback_reason
         self.jump_forward = jump_forward
-        self._context_fix = parts.context_fix
-        self._encoder = PromptEncoder(parts.tokenizer, parts.num_input_tokens)
+        self._encoder = PromptEncoder(
+            parts.tokenizer, parts.num_input_tokens, parts.max_context, parts.context_fix
+        )
         self._loop = StepLoop(parts.engine)
+        self._attempts = Attempts(self._loop, parts.vocabulary, parts.max_context)
         self._compiler = Compiler(parts.vocabulary)
-        self._readers = ThreadPoolExecutor(32, thread_name_prefix="maskahead-read")
         weakref.finalize(self, self._compiler.close)
 
     def generate(
@@ -129,32 +135,36 @@ class Generator:
             if shared is not None:
                 shared.result()
             grammars = [shared] * len(batch)
-        requests = [
-            (self._request(prompt, options, sample_index=index), grammar)
+        caller = object()
+        answers = (
+            self._answer(prompt, grammar, options, caller, index)
             for prompt, grammar in zip(batch, grammars, strict=True)
             for index in range(n)
-        ]
-        return self._run(requests, progress)
+        )
+        return self._run(answers, caller, progress)
 
-    def submit(self, prompt: Prompt, constraint: Any = None, **sampling: Any) -> Future[Result]:
-        """Add one request to the running batch. Cancelling the future frees its row."""
+    def submit(
+        self, prompt: Prompt, constraint: Any = None, *, caller: Hashable = None, **sampling: Any
+    ) -> Future[Result]:
+        """Add one request to the running batch. Cancelling the future frees its row.
+
+        The batch is shared evenly between callers. By default each thread that submits is one.
+        """
         options = Sampling.of(sampling)
-        grammar = self._compile(_checked(constraint))
-        request = self._request(prompt, options)
-        self._start([(request, grammar)])
-        return request.future
+        caller = threading.current_thread() if caller is None else caller
+        return start(self._answer(prompt, self._compile(_checked(constraint)), options, caller), caller)
 
     async def acall(self, prompt: Prompt, constraint: Any = None, **sampling: Any) -> Result:
         """`submit`, awaited. Cancelling the task frees the row."""
-        return await asyncio.wrap_future(self.submit(prompt, constraint, **sampling))
+        return await asyncio.wrap_future(self.submit(prompt, constraint, **{"caller": object(), **sampling}))
 
     def stream(self, prompt: Prompt, constraint: Any = None, **sampling: Any) -> Iterator[Chunk]:
         """The answer as it grows. It starts when first read, and closing the iterator frees the row."""
-        options = Sampling.of(sampling)
+        options, caller = Sampling.of(sampling), object()
         grammar = self._compile(_checked(constraint))
-        if grammar is not None:
-            grammar.result()
-        return self._stream(self._request(prompt, options), grammar)
+        reader = None if grammar is None else grammar.result().reader.partial_reader()
+        answer = partial(self._answer, prompt, grammar, options, caller, 0)
+        return chunks(lambda listener: start(answer(listener), caller), self.vocabulary, reader, options.stop)
 
     def classify(
         self, prompts: Iterable[Prompt], labels: Iterable[str], *, progress: bool = False
@@ -169,14 +179,20 @@ class Generator:
             raise ValueError(f"labels must be a list of different strings, none empty, not {labels!r}")
         size, stop = self.vocabulary.size, self.vocabulary.stop_tokens[0]
         answers = [[*self._encoder.encode_answer(name, size), stop] for name in names]
-        options = Sampling(logprobs=0)
-        requests = [
-            self._request(prompt, options, answer) for prompt in check_batch(prompts) for answer in answers
-        ]
-        results = self._run([(request, None) for request in requests], progress)
-        return [
-            _classification(names, results[at : at + len(names)]) for at in range(0, len(results), len(names))
-        ]
+        caller = object()
+        return self._run(
+            (self._rank(prompt, names, answers, caller) for prompt in check_batch(prompts)), caller, progress
+        )
+
+    def identity(self) -> dict[str, Any]:
+        """What a job records of the model, to tell whether it has changed between two runs."""
+        name = str(getattr(self.model, "name_or_path", ""))
+        return {
+            "model": os.path.realpath(name) if os.path.exists(name) else name,
+            "weights": digest_of(self.model, self.tokenizer),
+            "max_context": self.max_context,
+            "jump_forward": self.jump_forward,
+        }
 
     def statistics(self, *, reset: bool = False) -> Statistics:
         engine = self._loop.engine
@@ -200,7 +216,6 @@ class Generator:
         """Fail the requests that are unfinished, and end the generator's threads and processes."""
         self._loop.close()
         self._compiler.close()
-        self._readers.shutdown(wait=False)
 
     def check_open(self) -> None:
         """Raises if the generator has been closed, or has stopped."""
@@ -216,73 +231,48 @@ class Generator:
         self._loop.check_open()
         return None if constraint is None else self._compiler.compile(constraint)
 
-    def _request(
-        self, prompt: Any, sampling: Sampling, answer: list[int] | None = None, *, sample_index: int = 0
-    ) -> Request:
-        request = Request(self.vocabulary)
+    def _answer(
+        self,
+        prompt: Any,
+        grammar: Future[Compiled] | None,
+        sampling: Sampling,
+        caller: Hashable,
+        sample_index: int = 0,
+        listener: Listener | None = None,
+    ) -> Procedure[Result]:
         try:
-            tokens = self._encoder.encode(prompt)
-            if len(tokens) + (len(answer) if answer else 1) > self.max_context:
-                raise ValueError(
-                    f"the prompt has {len(tokens):,} tokens, which leaves no room for an answer in the "
-                    f"context of {self.max_context:,}: {self._context_fix}"
-                )
-        except Exception as error:
-            request.fail(error)
-            return request
-        text = Text(tokens, sampling, self.vocabulary, self.max_context)
-        request.sequence = sequence = Sequence(text, sampling, noise_key(sampling.seed, sample_index, tokens))
-        sequence.jumps = self.jump_forward
-        if sampling.logprobs is not None:
-            sequence.scores = Scores(sampling.logprobs)
-        if answer and sequence.scores is not None:
-            text.tokens += answer
-            text.ending = "stop"
-            sequence.scores.note(text, text.num_prompt)
-        sequence.on_finish = partial(self._hand_back, request)
-        request.future.add_done_callback(partial(_on_done, weakref.ref(self._loop), weakref.ref(sequence)))
-        return request
+            asker = Asker(
+                self._attempts,
+                caller,
+                self._encoder.encode(prompt),
+                sampling,
+                sample_index,
+                self.jump_forward,
+            )
+            compiled = None if grammar is None else (yield from wait(grammar))
+            matcher = None if compiled is None else compiled.grammar.matcher()
+            scores = None if sampling.logprobs is None else Scores(sampling.logprobs)
+            sequence = yield from wait(asker.write(matcher, scores, listener))
+            return with_value(raw_result(sequence, self.vocabulary), sequence, compiled)
+        except Exception as error:  # this request's alone, with its traceback
+            return Result(error=error)
 
-    def _start(self, requests: list[tuple[Request, Future[Compiled] | None]]) -> None:
-        """Those whose grammars are ready join together; each of the rest, when its own is."""
-        ready = []
-        for request, grammar in requests:
-            if grammar is None or grammar.done():
-                ready += self._prepare(request, grammar)
-            else:
-                grammar.add_done_callback(partial(self._start_late, request))
-        self._loop.add(ready)
-
-    def _start_late(self, request: Request, grammar: Future[Compiled]) -> None:
+    def _rank(
+        self, prompt: Any, labels: list[str], answers: list[list[int]], caller: Hashable
+    ) -> Procedure[Classification]:
         try:
-            self._loop.check_open()
-            self._loop.add(self._prepare(request, grammar))
-        except RuntimeError as error:
-            request.fail(error)
+            tokens = self._encoder.encode(prompt, room=max(map(len, answers)))
+            asker = Asker(self._attempts, caller, tokens, Sampling())
+            sequences = yield from gather([asker.score(answer, Scores(0)) for answer in answers])
+        except Exception as error:  # as above
+            return Classification(None, {}, 0.0, error)
+        return _classification(labels, [raw_result(sequence, self.vocabulary) for sequence in sequences])
 
-    def _prepare(self, request: Request, grammar: Future[Compiled] | None) -> list[Sequence]:
-        if request.sequence is None or request.future.done():
-            return []
-        if grammar is not None:
-            try:
-                request.compiled = grammar.result()
-                request.sequence.matcher = request.compiled.grammar.matcher()
-            except Exception as error:
-                request.fail(error)
-                return []
-        return [request.sequence]
-
-    def _hand_back(self, request: Request, sequence: Sequence) -> None:
-        sequence.on_finish = None
+    def _run(self, procedures: Iterable[Procedure[T]], caller: Hashable, progress: bool) -> list[T]:
+        futures: list[Future[T]] = []
         try:
-            self._readers.submit(request.finish, sequence)
-        except RuntimeError:  # the interpreter is shutting down
-            request.finish(sequence)
-
-    def _run(self, requests: list[tuple[Request, Future[Compiled] | None]], progress: bool) -> list[Result]:
-        futures = [request.future for request, _ in requests]
-        try:
-            self._start(requests)
+            with self._attempts.together():
+                futures.extend(start(procedure, caller) for procedure in procedures)
             if progress:
                 with progress_bar(len(futures), 0, True) as advance:
                     for _ in as_completed(futures):
@@ -291,30 +281,6 @@ class Generator:
         finally:
             for future in reversed(futures):  # after Ctrl-C, nothing is left running
                 future.cancel()
-
-    def _stream(self, request: Request, grammar: Future[Compiled] | None) -> Iterator[Chunk]:
-        lengths: SimpleQueue[int | None] = SimpleQueue()
-        if request.sequence is not None:
-            request.sequence.on_tokens = lengths.put
-        request.future.add_done_callback(lambda _: lengths.put(None))
-        try:
-            self._start([(request, grammar)])
-            yield from request.chunks(lengths)
-        finally:
-            request.future.cancel()
-
-
-def _on_done(
-    loop_ref: Callable[[], StepLoop | None],
-    sequence_ref: Callable[[], Sequence | None],
-    future: Future[Result],
-) -> None:
-    """Weak, so that a future which is kept does not keep the model or the prompt."""
-    if future.cancelled():
-        future.set_running_or_notify_cancel()  # wakes `concurrent.futures.wait`
-        loop, sequence = loop_ref(), sequence_ref()
-        if loop is not None and sequence is not None:
-            loop.cancel(sequence)
 
 
 def _checked(constraint: Any) -> Any:

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
 
+from jinja2 import TemplateError
+
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | Sequence[int]
 
+MAX_PROMPT_CHARS = 1 << 26
+_PIECE_CHARS = 1 << 15
 _LEAD = "\ue000"  # a character that no vocabulary joins to the text after it
+
+
+class PromptTooLongError(ValueError):
+    """A prompt that leaves no room in the context for an answer."""
 
 
 def check_batch(prompts: Iterable[Any]) -> Iterable[Any]:
     """Refuse one prompt where several belong. An iterator is left unread."""
+    if hasattr(prompts, "columns"):  # a data frame, which would yield its columns' names
+        raise TypeError("prompts is a table: pass its column of prompts, as in table['prompt']")
     is_listed = isinstance(prompts, list | tuple) and len(prompts) > 0
     if (
         isinstance(prompts, str | bytes | dict)
@@ -26,8 +36,10 @@ def check_batch(prompts: Iterable[Any]) -> Iterable[Any]:
 
 
 class PromptEncoder:
-    def __init__(self, tokenizer: Any, num_tokens: int) -> None:
+    def __init__(self, tokenizer: Any, num_tokens: int, max_context: int, fix: str = "shorten it") -> None:
         self._tokenizer = tokenizer
+        self._max_context = max_context
+        self._fix = fix
         self._num_tokens = num_tokens
         # mistral-common writes a chat as ids, with no template, and finds no special token in a text.
         self._is_mistral = hasattr(getattr(tokenizer, "tokenizer", None), "instruct_tokenizer")
@@ -38,9 +50,14 @@ class PromptEncoder:
         self._special = re.compile("|".join(re.escape(name) for name in names if len(name) > 1) or "(?!)")
         self._cut = str(secrets.randbits(128))  # digits, which a template's filters leave as they are
 
-    def encode(self, prompt: Any) -> list[int]:
+    def encode(self, prompt: Any, room: int = 1) -> list[int]:
+        """`room` is how many tokens must fit after it."""
         if hasattr(prompt, "tolist"):
             prompt = prompt.tolist()
+        if isinstance(prompt, list | tuple) and len(prompt) > self._max_context:
+            raise self._too_long(
+                f"{len(prompt):,} {'tokens' if isinstance(prompt[0], Integral) else 'messages'}"
+            )
         if isinstance(prompt, str):
             tokens = self._chat([{"role": "user", "content": prompt}])
         elif not isinstance(prompt, list | tuple):
@@ -55,6 +72,8 @@ class PromptEncoder:
             )
         if not tokens:
             raise ValueError("the prompt is empty: the model needs at least one token to start from")
+        if len(tokens) + room > self._max_context:
+            raise self._too_long(f"{len(tokens):,} tokens")
         _check(tokens, self._num_tokens)
         return tokens
 
@@ -63,7 +82,28 @@ class PromptEncoder:
         _check(tokens, min(self._num_tokens, num_logits))
         return tokens
 
+    def _too_long(self, size: str) -> PromptTooLongError:
+        return PromptTooLongError(
+            f"the prompt has {size}, which leaves no room for an answer in the context of "
+            f"{self._max_context:,}: {self._fix}"
+        )
+
+    def _refuse_early(self, text: str) -> None:
+        """A tokenizer takes over 100 bytes for each character, so a long text is first counted in pieces."""
+        if len(text) <= max(_PIECE_CHARS, 4 * self._max_context):
+            return
+        count = 0
+        for start in range(0, len(text), _PIECE_CHARS):
+            piece = text[start : start + _PIECE_CHARS].encode(errors="replace").decode()
+            count += len(self._encode(piece)) - 16  # a cut may cost some tokens
+            if count > self._max_context:
+                raise self._too_long(f"{len(text):,} characters, and more than {count:,} tokens")
+
     def _chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
+        if (size := sum(map(len, _strings(messages)))) > MAX_PROMPT_CHARS:
+            raise PromptTooLongError(
+                f"the prompt has {size:,} characters, and the limit is {MAX_PROMPT_CHARS:,}"
+            )
         for message in messages:  # a template would write nothing, or "None"
             if message["role"] == "user" and message.get("content") is None:
                 raise TypeError(f"a user's message needs its text under 'content': got {dict(message)!r:.80}")
@@ -72,6 +112,7 @@ class PromptEncoder:
             # Given a list of parts, it would fetch their images, which the model is never shown.
             if not all(isinstance(message.get("content"), str | None) for message in marked):
                 raise TypeError("with this tokenizer, each message's 'content' must be a string")
+            self._refuse_early("\n".join(_strings(messages)))
             return list(self._tokenizer.apply_chat_template(marked, return_dict=False))
         if getattr(self._tokenizer, "chat_template", None):
             return self._encode_cut(self._render(marked), add_special_tokens=False)
@@ -90,7 +131,7 @@ class PromptEncoder:
             return str(
                 self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
             )
-        except Exception:
+        except TemplateError:
             opening = [(message["role"], isinstance(message.get("content"), str)) for message in messages[:2]]
             if opening != [("system", True), ("user", True)]:
                 raise
@@ -106,6 +147,7 @@ class PromptEncoder:
         return [self._mark(item) for item in value] if isinstance(value, list | tuple) else value
 
     def _encode_cut(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        self._refuse_early(text.replace(self._cut, ""))
         try:
             text.encode()
         except UnicodeEncodeError as error:
@@ -132,6 +174,14 @@ class PromptEncoder:
         return list(
             self._tokenizer.encode(text, add_special_tokens=add_special_tokens, verbose=False, **options)
         )
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(item)
 
 
 def _check(tokens: list[int], num_tokens: int) -> None:

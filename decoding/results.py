@@ -30,6 +30,23 @@ class RequestStatistics:
 
 
 @dataclass(frozen=True, slots=True)
+class Note:
+    """Something about an answer that its value does not show."""
+
+    kind: str
+    message: str
+    pointer: str | None = None
+    """The value that it is about, as a JSON pointer."""
+
+    @classmethod
+    def of_steering(cls, steered: str) -> Note:
+        return cls(
+            "closed",
+            f"the answer ran out of tokens, and its end was made up, not written by the model: {steered!r}",
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     text: str = ""
     """What was written, without the stop token or stop string. Kept when there is an error."""
@@ -45,6 +62,16 @@ class Result:
     """The output's token ids, with the stop token if there was one."""
     logprobs: list[TokenLogprob] | None = field(default=None, repr=False)
     statistics: RequestStatistics = field(default=RequestStatistics(), repr=False, compare=False)
+    notes: tuple[Note, ...] = field(default=(), repr=False)
+    """Whatever was changed in the answer, or is in doubt."""
+
+
+class GenerationWarning(UserWarning):
+    """A value is not simply what the model wrote, or a job kept rows that were made in another way."""
+
+
+class UnavailableError(RuntimeError):
+    """The model could not be asked, through no fault of the request. A job leaves the row undone."""
 
 
 class GenerationError(RuntimeError):

@@ -15,6 +15,7 @@ from concurrent.futures import CancelledError
 
 import torch
 
+from ..results import UnavailableError
 from .sequence import Sequence
 from .step import Engine
 
@@ -35,12 +36,13 @@ class StepLoop:
 
     def check_open(self) -> None:
         if self._process != os.getpid():
-            raise RuntimeError("a generator does not survive fork(): make one in each process")
+            raise UnavailableError("a generator does not survive fork(): make one in each process")
         if self._refusal is not None:
-            raise RuntimeError(self._refusal)
+            raise UnavailableError(self._refusal)
 
     def add(self, sequences: Iterable[Sequence]) -> None:
         """They join in the same step, as far as they fit. Raises if the loop has closed."""
+        self.check_open()  # a forked child may have inherited the lock
         with self._changed:
             self.check_open()
             self._inbox.extend((sequence, True) for sequence in sequences)
@@ -98,7 +100,7 @@ class StepLoop:
             if self._refusal is None and has_work:
                 return True
             for sequence in list(engine.seats):
-                engine.abort(sequence, RuntimeError(self._refusal))
+                engine.abort(sequence, UnavailableError(self._refusal))
             self._thread = None
             return False
 

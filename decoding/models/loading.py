@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Any
@@ -107,6 +108,18 @@ def context_of(model: Any) -> int:
             return int(original)
     lengths = (getattr(config, name, None) for name in _CONTEXT_NAMES)
     return next((length for length in lengths if isinstance(length, int) and length > 0), _UNLIMITED_CONTEXT)
+
+
+def digest_of(model: Any, tokenizer: Any) -> str:
+    """Changes when a weight or the chat template does. Sums of bits are the same on any machine."""
+    sums = []
+    for name, weights in model.state_dict().items():
+        if isinstance(weights, torch.Tensor) and not weights.is_meta:
+            data = weights.detach().reshape(-1).view(torch.uint8)
+            words = data[: len(data) // 4 * 4].view(torch.int32)
+            sums.append((name, int(words.sum(dtype=torch.int32))))
+    facts = [sums, len(tokenizer), getattr(tokenizer, "chat_template", None)]
+    return hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()
 
 
 def default_cache_bytes(place: torch.device) -> int:

@@ -2,41 +2,37 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import functools
 import inspect
-import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
-from pydantic import TypeAdapter
-from pydantic_core import to_jsonable_python
-from typing_extensions import get_type_hints
-
-from ...grammars import Grammar, as_grammar
 from ..progress import progress_bar
-from ..results import Chunk, GenerationError, Result
+from ..results import Chunk, GenerationError, GenerationWarning, Result
 from ..sampling import Sampling
-from .bulk import as_finished, read_job, run_job
-from .templates import Template
-
-if TYPE_CHECKING:
-    from ..generator import Generator
+from .arguments import Binder, rows_of
+from .jobs.files import read_job
+from .jobs.lines import restore
+from .jobs.resuming import Job, spellings_of
+from .jobs.running import finishing, listed_ids, run
+from .prompting import RETURN_TYPE, Messages, Prompter
+from .task import Model, Question, Task
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Messages = list[dict[str, Any]]
 
-_RETURN_TYPE: Any = object()
+_MAX_NOTES_SHOWN = 3
 
 
 def structured(
-    generator: Generator,
-    constraint: Any = _RETURN_TYPE,
+    generator: Model,
+    constraint: Any = RETURN_TYPE,
     *,
     system: str | None = None,
     examples: Iterable[tuple[Any, Any]] = (),
@@ -57,10 +53,11 @@ def structured(
         raise TypeError("examples is a list of (input, answer) pairs")
 
     def decorate(function: Callable[P, T]) -> StructuredFunction[P, T]:
-        task = _Task(function, constraint, system, pairs, prompt, describe)
+        prompter = Prompter(function, constraint, system, pairs, prompt)
         with suppress(NameError):  # a return type that is defined further down is read at the first call
-            task.resolve(sys._getframe(1).f_locals)
-        return StructuredFunction(function, generator, task, sampling)
+            prompter.resolve(sys._getframe(1).f_locals)
+        task = functools.cache(lambda: Task(generator, prompter.resolve({})[0], sampling, describe))
+        return StructuredFunction(function, prompter, task)
 
     return decorate
 
@@ -68,14 +65,11 @@ def structured(
 class StructuredFunction(Generic[P, T]):
     """A decorated function. Calling it gives the value, or raises `GenerationError`."""
 
-    def __init__(
-        self, function: Callable[P, T], generator: Generator, task: _Task, sampling: dict[str, Any]
-    ) -> None:
+    def __init__(self, function: Callable[P, T], prompter: Prompter, task: Callable[[], Task]) -> None:
         functools.update_wrapper(self, function)
         self._is_async = inspect.iscoroutinefunction(function)
-        self._generator = generator
+        self._prompter = prompter
         self._task = task
-        self._sampling = sampling
         self._instance: tuple[Any, ...] = ()
 
     def __get__(self, instance: Any, owner: type | None = None) -> StructuredFunction[..., T]:
@@ -88,25 +82,23 @@ class StructuredFunction(Generic[P, T]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
         if self._is_async:
             return self.acall(*args, **kwargs)  # type: ignore[return-value]
-        future = self._generator.submit(self.messages(*args, **kwargs), self._task.grammar, **self._sampling)
+        future = self._task().submit(self._question(args, kwargs), caller=object())
         try:
             return _value(future.result())  # type: ignore[no-any-return]
         finally:
             future.cancel()  # after Ctrl-C, the row is freed
 
     async def acall(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        messages = self.messages(*args, **kwargs)
-        return _value(await self._generator.acall(messages, self._task.grammar, **self._sampling))  # type: ignore[no-any-return]
+        future = self._task().submit(self._question(args, kwargs), caller=object())
+        return _value(await asyncio.wrap_future(future))  # type: ignore[no-any-return]
 
     def stream(self, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[Chunk]:
         """Chunks whose `.value` is the answer so far, and in the last one the whole value."""
-        return _checked(
-            self._generator.stream(self.messages(*args, **kwargs), self._task.grammar, **self._sampling)
-        )
+        return _checked(self._task().stream(self._question(args, kwargs)))
 
     def messages(self, /, *args: P.args, **kwargs: P.kwargs) -> Messages:
         """What the model is sent for these arguments."""
-        return self._task.messages(self._instance, args, kwargs)
+        return list(self._question(args, kwargs).prompt(self._task().form))
 
     def batch(
         self,
@@ -119,178 +111,96 @@ class StructuredFunction(Generic[P, T]):
     ) -> list[T | GenerationError]:
         """The values in order, with a `GenerationError` in a failed row's place.
 
-        An input is the first argument or, for several, a tuple or dict of them; `shared` go to every call.
-        With `output`, rows are kept in that JSON Lines file as they finish, and a later run skips them.
+        An input is the first argument or, for several, a tuple or dict of them; a table's columns are
+        arguments. `shared` go to every call. With `output`, rows are kept in that JSON Lines file as they
+        finish, and a later run skips them. `ids` and `retry_failed` are then as for `run_job`.
         """
-        if isinstance(inputs, str | bytes | Mapping):
-            raise TypeError("batch takes a list of inputs: for a single one, call the function")
-        self._task.signature.bind_partial(**shared)
-        grammar = self._task.grammar
-        prompts: list[Messages | Exception] = []
-        for row in inputs:
+        results = self._results(inputs, output, progress, shared)
+        _warn_of_notes(results, is_batch=True)
+        return [result.value if _is_whole(result) else GenerationError(result) for result in results]
+
+    def _question(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Question:
+        return self._prompter.question(
+            self._prompter.example_turns(self._instance), self._instance, args, kwargs
+        )
+
+    def _questions(self, inputs: Iterable[Any], shared: dict[str, Any]) -> list[Question | Exception]:
+        prompter, instance = self._prompter, self._instance
+        prompter.signature.bind_partial(**shared)
+        binder, examples = Binder(prompter.signature, len(instance), shared), prompter.example_turns(instance)
+        questions: list[Question | Exception] = []
+        for row in rows_of(inputs):
             try:
-                args, kwargs = self._task.arguments(row, len(self._instance), shared)
-                prompts.append(self._task.messages(self._instance, args, kwargs))
-            except Exception as error:
-                prompts.append(error)
-        if output is not None:
-            label = str(getattr(self._generator.model, "name_or_path", ""))
-            run_job(
-                self._generator,
-                prompts,
-                grammar,
-                output=output,
-                label=label,
-                progress=progress,
-                **self._sampling,
+                questions.append(prompter.question(examples, instance, *binder.call(row)))
+            except (
+                Exception
+            ) as error:  # the user's row or prompt function: that row's error, with its traceback
+                questions.append(error)
+        if binder.unused:
+            unused = (
+                f"{[*binder.unused]} are not parameters, and were left out while a parameter took its default"
             )
-            return [_value_or_error(_restored(record, grammar)) for record in read_job(output)]
-        values: list[Any] = [None] * len(prompts)
-        with (
-            progress_bar(len(prompts), 0, progress) as advance,
-            closing(as_finished(self._generator, prompts, grammar, **self._sampling)) as results,
-        ):
-            for index, result in results:
-                values[index] = _value_or_error(result)
-                advance()
-        return values
+            warnings.warn(unused, GenerationWarning, stacklevel=4)
+        return questions
 
-
-class _Task:
-    """What a decorated function asks of the model: a grammar, and the messages for a call."""
-
-    def __init__(
+    def _results(
         self,
-        function: Callable[..., Any],
-        constraint: Any,
-        system: str | None,
-        examples: list[tuple[Any, Any]],
-        prompt: str | Callable[..., str | Messages] | None,
-        describe: bool,
-    ) -> None:
-        if not inspect.isfunction(function):
-            raise TypeError("@structured decorates a plain function: put it below @staticmethod or any other")
-        self.signature = inspect.signature(function)
-        self._function = function
-        self._constraint = constraint
-        self._system = system
-        self._examples = examples
-        self._describe = describe
-        text = inspect.getdoc(function) if prompt is None else prompt
-        if not text and not self.signature.parameters:
-            raise ValueError(f"{function.__name__} has no prompt: give it a docstring, or pass prompt=")
-        self._prompt = text if callable(text) else Template(text or "", list(self.signature.parameters))
-        self._resolved: tuple[Grammar | None, list[str]] | None = None
-
-    @property
-    def grammar(self) -> Grammar | None:
-        return self.resolve({})[0]
-
-    def resolve(self, local_names: Mapping[str, Any]) -> tuple[Grammar | None, list[str]]:
-        """The grammar, and the examples' answers as it spells them."""
-        if self._resolved is None:
-            constraint = (
-                self._return_type(local_names) if self._constraint is _RETURN_TYPE else self._constraint
-            )
-            grammar = None if constraint in (None, str) else as_grammar(constraint)
-            is_method = next(iter(self.signature.parameters), None) in ("self", "cls")
-            for given, _ in self._examples:
-                args, kwargs = self.arguments(given, is_method, {})
-                self.signature.bind(*[None] * is_method, *args, **kwargs)
-            self._resolved = grammar, [_spelled(answer, grammar) for _, answer in self._examples]
-        return self._resolved
-
-    def arguments(
-        self, row: Any, num_bound: int, shared: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The call that one input of a batch, or of an example, stands for."""
-        free = [
-            each for each in list(self.signature.parameters.values())[num_bound:] if each.name not in shared
-        ]
-        if len(free) > 1 and isinstance(row, Mapping) and row and row.keys() <= {each.name for each in free}:
-            return (), {**shared, **row}
-        if len(free) > 1 and isinstance(row, tuple):
-            return row, shared
-        if free and free[0].kind in (free[0].POSITIONAL_OR_KEYWORD, free[0].KEYWORD_ONLY):
-            return (), {**shared, free[0].name: row}
-        return (row,), shared
-
-    def messages(self, instance: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Messages:
-        grammar, answers = self.resolve({})
-        form = grammar.describe() if grammar is not None and self._describe else None
-        system = "\n\n".join(filter(None, [self._system, form]))
-        messages: Messages = [{"role": "system", "content": system}] if system else []
-        for (given, _), answer in zip(self._examples, answers, strict=True):
-            messages += self._question(instance, *self.arguments(given, len(instance), {}))
-            messages.append({"role": "assistant", "content": answer})
-        return messages + self._question(instance, args, kwargs)
-
-    def _question(self, instance: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Messages:
-        call = self.signature.bind(*instance, *args, **kwargs)
-        call.apply_defaults()
-        if isinstance(self._prompt, Template):
-            return [{"role": "user", "content": self._prompt.fill(call.arguments)}]
-        question = self._prompt(*call.args, **call.kwargs)
-        if not isinstance(question, str | list):
-            raise TypeError(
-                f"prompt= must return a string or a list of messages, not {type(question).__name__}"
-            )
-        return [{"role": "user", "content": question}] if isinstance(question, str) else question
-
-    def _return_type(self, local_names: Mapping[str, Any]) -> Any:
-        annotation = self.signature.return_annotation
-        if annotation in (inspect.Signature.empty, None, "None"):
-            raise TypeError(
-                f"{self._function.__name__} has no return type: annotate one (`-> str` for free text), "
-                "or pass a constraint, as in @structured(llm, Ticket)"
-            )
-        # Only this annotation: the parameters' may name what is imported for type checkers alone.
-        holder = SimpleNamespace(__annotations__={"return": annotation})
-        names = inspect.unwrap(self._function).__globals__
-        return get_type_hints(holder, names, dict(local_names), include_extras=True)["return"]
+        inputs: Iterable[Any],
+        output: str | os.PathLike[str] | None,
+        progress: bool,
+        shared: dict[str, Any],
+    ) -> list[Result]:
+        parameters = self._prompter.signature.parameters
+        own = {
+            name: shared.pop(name)
+            for name in ("ids", "retry_failed")
+            if name in shared and name not in parameters
+        }
+        task, questions = self._task(), self._questions(inputs, shared)
+        if output is not None:
+            name = str(getattr(getattr(task.model, "model", None), "name_or_path", ""))
+            job = Job(task, questions, listed_ids(own.get("ids"), len(questions)), "", spellings_of(name))
+            run(job, output, progress=progress, retry_failed=own.get("retry_failed", False))
+            return [restore(line, task.grammar) for line in read_job(output)]
+        results = [Result()] * len(questions)
+        with (
+            progress_bar(len(questions), 0, progress) as advance,
+            closing(finishing(task, enumerate(questions))) as rows,
+        ):
+            for index, result in rows:
+                results[index] = result
+                advance()
+        return results
 
 
-def _spelled(answer: Any, grammar: Grammar | None) -> str:
-    """An example's answer as the model would have to write it."""
-    if grammar is None:
-        return str(answer)
-    for text in _spellings(answer, grammar):
-        if grammar.matches(text):
-            return text
-    text = answer if isinstance(answer, str) else json.dumps(_plain(answer), ensure_ascii=False)
-    raise ValueError(f"an example's answer does not fit the constraint: {grammar.mismatch(text)}")
-
-
-def _spellings(answer: Any, grammar: Grammar) -> Iterator[str]:
-    if isinstance(as_given := getattr(answer, "value", answer), str):
-        yield as_given
-    values = [answer]
-    with suppress(Exception):  # loading a dict as the type puts its keys in order
-        values.append(grammar.parse(json.dumps(_plain(answer))))
-    for value in values:
-        for by_alias in (True, False):
-            for separators in ((", ", ": "), (",", ":")):
-                yield json.dumps(_plain(value, by_alias), ensure_ascii=False, separators=separators)
-
-
-def _plain(value: Any, by_alias: bool = True) -> Any:
-    """`round_trip` leaves out computed fields, which a model is not asked to write."""
-    try:
-        return TypeAdapter(Any).dump_python(value, mode="json", by_alias=by_alias, round_trip=True)
-    except ValueError:
-        return to_jsonable_python(value, serialize_unknown=True)
-
-
-def _value_or_error(result: Result) -> Any:
-    is_whole = result.error is None and result.finish_reason in ("stop", "closed")
-    return result.value if is_whole else GenerationError(result)
+def _is_whole(result: Result) -> bool:
+    return result.error is None and result.finish_reason in ("stop", "closed")
 
 
 def _value(result: Result) -> Any:
-    value = _value_or_error(result)
-    if isinstance(value, GenerationError):
-        raise value
-    return value
+    if not _is_whole(result):
+        raise GenerationError(result)
+    _warn_of_notes([result], is_batch=False)
+    return result.value
+
+
+def _warn_of_notes(results: Sequence[Result], *, is_batch: bool) -> None:
+    """A bare value cannot show that it was changed."""
+    notes = [
+        f"row {index}: {note.message}" if is_batch else note.message
+        for index, result in enumerate(results)
+        if _is_whole(result)
+        for note in result.notes
+    ]
+    if len(notes) > _MAX_NOTES_SHOWN:
+        notes[_MAX_NOTES_SHOWN:] = [
+            f"and {len(notes) - _MAX_NOTES_SHOWN:,} more, which are in each result's notes"
+        ]
+    if notes:
+        caller = sys._getframe(2 if is_batch else 3)
+        # With no registry it shows each time, and not once for each line of the caller's.
+        place = (caller.f_code.co_filename, caller.f_lineno, caller.f_globals.get("__name__", ""))
+        warnings.warn_explicit("; ".join(notes), GenerationWarning, *place)
 
 
 def _checked(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
@@ -299,13 +209,3 @@ def _checked(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
             if chunk.result is not None:
                 _value(chunk.result)
             yield chunk
-
-
-def _restored(record: dict[str, Any], grammar: Grammar | None) -> Result:
-    text, ending = record["text"], record["finish_reason"]
-    if record["error"] is not None:
-        return Result(text, finish_reason=ending, error=ValueError(record["error"]))
-    try:
-        return Result(text, text if grammar is None else grammar.parse(text), ending)
-    except Exception as error:
-        return Result(text, error=error)

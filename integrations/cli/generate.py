@@ -4,12 +4,16 @@ import json
 import os
 import sys
 from enum import Enum
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from ...decoding.sampling import Sampling
-from ...decoding.tasks.bulk import JobError, run_job
+from ...decoding.tasks.jobs.files import JobError
+from ...decoding.tasks.jobs.resuming import Job, spellings_of
+from ...decoding.tasks.jobs.running import run
+from ...decoding.tasks.task import Question, Task
 from .constraint import JsonOptions, choose_constraint
 from .options import Choices, Encoding, ExtraKeys, KeyOrder, Order, Regex, Spacing, Strict, Whitespace
 from .prompts import PromptRow, read_prompts
@@ -48,6 +52,12 @@ def generate(
     output: Annotated[
         str | None, typer.Option("--output", "-o", help="A JSON Lines file. A rerun resumes it.")
     ] = None,
+    retry_failed: Annotated[
+        bool,
+        typer.Option(
+            "--retry-failed", help="When resuming, try failed rows again even if nothing has changed."
+        ),
+    ] = False,
     system: Annotated[str | None, typer.Option(help="An instruction to put before every prompt.")] = None,
     describe: Annotated[bool, typer.Option(help="Tell the model the form of the answer.")] = True,
     max_tokens: Annotated[int, typer.Option(help="The most tokens in one answer.")] = 1024,
@@ -81,13 +91,12 @@ def generate(
         rows = _prompt_rows(prompts, input, format, field, encoding)
     for relaxation in constraint.grammar.relaxed if constraint else ():
         warn(f"not enforced: {relaxation}")
-    form = constraint.grammar.describe() if constraint and describe else None
-    batch = [_prompt(row, "\n\n".join(filter(None, [system, form]))) for row in rows]
-    for prompt in batch:
-        if isinstance(prompt, Exception):
-            warn(str(prompt))
+    questions = [_question(row, system) for row in rows]
+    for question in questions:
+        if isinstance(question, Exception):
+            warn(str(question))
     if dry_run:
-        _print_prompts(rows, batch)
+        _print_prompts(rows, questions, constraint.grammar.describe() if constraint and describe else None)
         raise typer.Exit(int(any(row.error for row in rows)))
 
     from ...decoding.generator import Generator
@@ -95,15 +104,14 @@ def generate(
     with reported(ValueError, OSError, RuntimeError, ImportError):
         generator = Generator(model, device=device)
     with generator, reported(JobError, OSError):
-        summary = run_job(
-            generator,
-            batch,
-            constraint and constraint.grammar,
-            output=sys.stdout.buffer if output in (None, "-") else str(output),
-            ids=[row.id for row in rows],
-            label=json.dumps([model, constraint and constraint.source], default=float),
+        task = Task(generator, constraint.grammar if constraint else None, sampling, describe)
+        source = constraint and constraint.source
+        labels = [json.dumps([name, source], default=float) for name in spellings_of(str(model))]
+        summary = run(
+            Job(task, questions, [row.id for row in rows], released_labels=labels),
+            sys.stdout.buffer if output in (None, "-") else str(output),
             progress=output is not None or not sys.stdout.isatty(),
-            **sampling,
+            retry_failed=retry_failed,
         )
     if output is not None or summary.failed:
         print(
@@ -131,10 +139,14 @@ def _prompt_rows(
     return read_prompts(path or "-", format=format and format.value, field=field, encoding=encoding)
 
 
-def _prompt(row: PromptRow, system: str) -> Any:
-    if row.error:
-        return ValueError(f"line {row.line}: {row.error}")
-    if not system:
+def _question(row: PromptRow, system: str | None) -> Question | Exception:
+    return (
+        ValueError(f"line {row.line}: {row.error}") if row.error else Question(partial(_prompt, row, system))
+    )
+
+
+def _prompt(row: PromptRow, instruction: str | None, form: str | None) -> Any:
+    if not (system := "\n\n".join(filter(None, [instruction, form]))):
         return row.prompt
     messages = [{"role": "user", "content": row.prompt}] if isinstance(row.prompt, str) else row.prompt
     if messages[0]["role"] == "system":  # chat templates take only one
@@ -142,9 +154,11 @@ def _prompt(row: PromptRow, system: str) -> Any:
     return [{"role": "system", "content": system}, *messages]
 
 
-def _print_prompts(rows: list[PromptRow], batch: list[Any]) -> None:
-    for index, (row, prompt) in enumerate(zip(rows, batch, strict=True)):
-        sent = {"error": str(prompt)} if row.error else {"prompt": prompt}
+def _print_prompts(rows: list[PromptRow], questions: list[Question | Exception], form: str | None) -> None:
+    for index, (row, question) in enumerate(zip(rows, questions, strict=True)):
+        sent = (
+            {"error": str(question)} if isinstance(question, Exception) else {"prompt": question.prompt(form)}
+        )
         record = {"index": index, **({} if row.id is None else {"id": row.id}), **sent}
         sys.stdout.buffer.write(
             json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"

@@ -7,11 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .decoding.tasks.bulk import as_finished as as_finished
-    from .decoding.tasks.bulk import read_job as read_job
-    from .decoding.tasks.bulk import run_job as run_job
+    from .decoding.tasks.jobs.running import as_finished as as_finished
+    from .decoding.tasks.jobs.files import read_job as read_job
+    from .decoding.tasks.jobs.running import run_job as run_job
     from .decoding.generator import Generator as Generator
     from .decoding.results import GenerationError as GenerationError
+    from .decoding.results import GenerationWarning as GenerationWarning
     from .decoding.results import Result as Result
     from .decoding.tasks.structured import structured as structured
     from .grammars import CompiledGrammar as CompiledGrammar
@@ -45,6 +46,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "CompiledGrammar": "grammars",
     "GenerationError": "decoding.results",
+    "GenerationWarning": "decoding.results",
     "Generator": "decoding.generator",
     "Grammar": "grammars",
     "GrammarError": "grammars",
@@ -58,7 +60,7 @@ _HOMES = {
     "ToolCall": "grammars.tags",
     "Vocabulary": "grammars",
     "apply_mask": "overlap.apply",
-    "as_finished": "decoding.tasks.bulk",
+    "as_finished": "decoding.tasks.jobs.running",
     "choice": "grammars.regex",
     "compile": "grammars",
     "fsm": "grammars.regex",
@@ -67,9 +69,9 @@ _HOMES = {
     "lark": "grammars.cfg",
     "limit_caches": "grammars",
     "literal": "grammars.text",
-    "read_job": "decoding.tasks.bulk",
+    "read_job": "decoding.tasks.jobs.files",
     "regex": "grammars.regex",
-    "run_job": "decoding.tasks.bulk",
+    "run_job": "decoding.tasks.jobs.running",
     "structural_tag": "grammars.tags",
     "structured": "decoding.tasks.structured",
     "text": "grammars.text",

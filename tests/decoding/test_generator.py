@@ -18,7 +18,9 @@ import pytest
 import torch
 
 import maskahead as ma
+from maskahead.decoding.engine import step
 from maskahead.decoding.engine.pages import PAGE_SIZE
+from maskahead.decoding.prompts import PromptTooLongError
 from tests.decoding import tiny
 
 PAGE_BYTES = PAGE_SIZE * 2 * 2 * 2 * 8 * 4  # layers, keys and values, heads, width, float32
@@ -341,16 +343,62 @@ def test_closing_fails_what_is_unfinished():
         llm.generate(["a"])
 
 
-def test_a_validator_may_call_the_generator(llm):
+@pytest.mark.parametrize("from_another_thread", [False, True])
+def test_any_number_of_validators_may_call_the_generator(llm, from_another_thread):
+    def ask():
+        return llm.submit([5], bool).result().value
+
     class Nested(pydantic.BaseModel):
         flag: bool
 
         @pydantic.field_validator("flag")
         @classmethod
-        def ask(cls, value):
-            return llm.generate([[5]], ma.choice(["inner"]))[0].value
+        def replace(cls, value):
+            with ThreadPoolExecutor(1) as other:
+                return ("inner", other.submit(ask).result() if from_another_thread else ask())
 
-    assert llm.submit([5], Nested).result(timeout=30).value.flag == "inner"
+    futures = [llm.submit([5], Nested) for _ in range(100)]
+    assert {future.result(timeout=60).value.flag for future in futures} == {("inner", ask())}
+
+
+def test_a_single_call_takes_the_next_free_seat_ahead_of_a_long_job(model):
+    with ma.Generator(model, tiny.tokenizer(), max_sequences=4) as llm:
+        order = []
+        with llm._loop._changed:
+            job = [llm.submit([5], max_tokens=6, min_tokens=6, caller="job") for _ in range(40)]
+            seat = llm._loop.engine.seats.seat
+            llm._loop.engine.seats.seat = lambda sequence: (order.append(sequence.caller), seat(sequence))
+            singles = [llm.submit([6], max_tokens=6, min_tokens=6, caller=name) for name in "abcde"]
+        wait([*job, *singles])
+    assert order[:7] == ["job", *"abcde", "job"]
+
+
+def test_a_slow_mask_holds_up_no_other_row_and_changes_no_token(model):
+    ambiguous = ma.lark('start: e\ne: e "+" e | e "*" e | W | e e\nW: /[a-z]+/')
+    requests = [([5], ambiguous, {"min_tokens": 60, "max_tokens": 60}), ([6], tiny.SCHEMA, {})]
+    outputs = []
+    for options in ({"overlap": False}, {}, {"device": tiny.LaggingDevice()}, {"draft": "lookup"}):
+        with ma.Generator(model, tiny.tokenizer(), **options) as llm, pytest.MonkeyPatch.context() as patch:
+            patch.setattr(step, "_MAX_PATIENCE_SECONDS", 1e-6)  # so that most rows are late, at any stage
+            llm._loop.engine.lookahead.patience_seconds = 1e-6
+            outputs.append([result.tokens for result in run_together(llm, requests + mixed_requests())])
+            assert tiny.settled(llm).held_pages == 0
+    assert outputs[0] == outputs[1] == outputs[2] == outputs[3]
+
+
+def test_one_seed_gives_each_prompt_its_own_luck(llm):
+    results = llm.generate([[5, token] for token in range(10, 70)], max_tokens=1, temperature=50.0, seed=1)
+    assert len({result.tokens[0] for result in results}) > 40
+
+
+def test_a_huge_prompt_is_refused_before_it_has_been_tokenized(llm, monkeypatch):
+    sizes, encode = [], llm._encoder._encode
+    monkeypatch.setattr(
+        llm._encoder, "_encode", lambda text, **options: sizes.append(len(text)) or encode(text, **options)
+    )
+    for prompt in ("word " * 2_000_000, [{"role": "user", "content": "ab" * 2**25 + "c"}], [5] * 10**6):
+        assert isinstance(llm.generate([prompt])[0].error, PromptTooLongError)
+    assert sum(sizes) < 100_000
 
 
 def test_a_generator_that_nobody_holds_is_freed(model):
@@ -364,13 +412,26 @@ def test_a_generator_that_nobody_holds_is_freed(model):
     assert runner() is None and future.result().error is None
 
 
-def test_exit_with_work_in_flight():
-    script = (
-        "import maskahead as ma; from tests.decoding import tiny\n"
-        "llm = ma.Generator(tiny.model(), tiny.tokenizer())\n"
-        "futures = [llm.submit([5], min_tokens=200) for _ in range(500)]\n"
-        "llm.submit([5], {'description': 'long ' * 2000})\n"
-        "next(llm.stream([5], ma.choice(['a'])))"
+def test_a_thread_may_outlive_the_main_one_and_exit_waits_for_no_queued_work():
+    script = """
+import threading, maskahead as ma
+from tests.decoding import tiny
+llm = ma.Generator(tiny.model(), tiny.tokenizer())
+
+def afterwards():
+    threading.main_thread().join()
+    print(llm.submit([5], {"type": "boolean", "description": "long " * 2000}).result().finish_reason)
+    futures = [llm.submit([5], min_tokens=200) for _ in range(500)]
+    for number in range(500):  # minutes of work
+        bounds = {f"{number}-{key}": {"type": "integer", "minimum": key} for key in range(999)}
+        llm.submit([5], {"properties": bounds})
+    next(llm.stream([5], ma.choice(["a"])))
+
+threading.Thread(target=afterwards).start()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True, timeout=120
     )
-    done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True)
-    assert (done.returncode, b"Traceback" in done.stderr) == (0, False), done.stderr.decode()
+    assert (done.returncode, done.stdout, b"Traceback" in done.stderr) == (0, b"stop\n", False), (
+        done.stderr.decode()
+    )

@@ -13,7 +13,7 @@ from tests.support import skip_before
 
 
 def encode(tokenizer, prompt):
-    return PromptEncoder(tokenizer, len(tokenizer)).encode(prompt)
+    return PromptEncoder(tokenizer, len(tokenizer), 4096).encode(prompt)
 
 
 @pytest.mark.parametrize("splits", [False, True])

@@ -195,8 +195,23 @@ def test_a_template_with_no_system_role_gets_the_instruction_in_the_first_turn()
         assert "no system" in str(llm.generate([judge.messages("the dog") * 2])[0].error)
 
 
-def test_a_batch_does_not_resume_from_another_models_answers(llm, triage, tmp_path, monkeypatch):
+def test_a_batch_does_not_resume_from_another_models_answers(llm, triage, tmp_path):
     triage.batch(["help"], output=tmp_path / "out.jsonl")
-    monkeypatch.setattr(llm.model, "name_or_path", "another")
-    with pytest.raises(ValueError, match="another prompt, model or constraint"):
-        triage.batch(["help"], output=tmp_path / "out.jsonl")
+    model = tiny.model(seed=1, max_position_embeddings=512)
+    model.name_or_path = "another"
+    with (
+        ma.Generator(model, tiny.tokenizer()) as other,
+        pytest.raises(ValueError, match="another prompt, model"),
+    ):
+        ma.structured(other, Ticket)(triage.__wrapped__).batch(["help"], output=tmp_path / "out.jsonl")
+
+
+def test_a_value_that_was_closed_for_the_model_comes_with_a_warning(llm, tmp_path):
+    @ma.structured(llm, at_limit="close", max_tokens=24, min_tokens=24)
+    def words(text) -> tuple[str, float]: ...
+
+    calls = [words, lambda text: list(words.stream(text)), lambda text: asyncio.run(words.acall(text))]
+    calls += [lambda text: words.batch([text], output=tmp_path / "out.jsonl")] * 2
+    for call in [*calls, lambda text: words.batch([text])]:
+        with pytest.warns(ma.GenerationWarning, match="made up"):
+            call("a")
