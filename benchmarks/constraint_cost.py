@@ -12,7 +12,7 @@ import statistics
 import time
 
 import maskahead as ma
-from benchmarks.corpus import load_cases
+from benchmarks.corpus import add_data_argument, load_cases
 from benchmarks.workloads import MODEL, compiles
 
 PROMPT = "Tell me a long story about a lighthouse."
@@ -38,9 +38,10 @@ def seconds_per_token(llm, rng, constraints, lengths):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", type=int, default=16)
+    add_data_argument(parser)
     arguments = parser.parse_args()
     rng = random.Random(0)
-    cases = list(load_cases())
+    cases = list(load_cases(arguments.data))
     rng.shuffle(cases)
     schemas = (case["schema"] for case in cases if compiles(case["schema"]))
     print(

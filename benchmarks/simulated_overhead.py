@@ -6,7 +6,7 @@ step, and launching its kernels costs the host's thread 3 ms. The sampler does a
 but its arithmetic, which would be the device's, is over 32 logits a row. Its tokens are then replaced by
 those of each schema's valid text. Grammars are compiled beforehand, and each is new to its engine.
 
-    python -m benchmarks.simulated_overhead DATA [--plot docs/images/overhead.png]
+    python -m benchmarks.simulated_overhead [--plot docs/images/overhead.png]
 """
 
 import argparse
@@ -23,7 +23,7 @@ from typing import NamedTuple
 import torch
 
 import maskahead as ma
-from benchmarks.corpus import llama_vocabulary, load_cases
+from benchmarks.corpus import add_data_argument, llama_vocabulary, load_cases
 from maskahead.decoding.engine.sampler import Sampler, Samples
 from maskahead.decoding.engine.scheduler import Scheduler
 from maskahead.decoding.engine.sequence import Sequence
@@ -73,10 +73,16 @@ class Replay:
             self._kernel.zero_()
         return self._kernel
 
-    def sample(self, logits, draws, masks):
-        self._sampler.sample(torch.zeros(len(draws), 32), draws, None if masks is None else masks[:, :1])
+    def sample(self, logits, predictions, masks):
+        self._sampler.sample(
+            torch.zeros(len(predictions), 32), predictions, None if masks is None else masks[:, :1]
+        )
         texts = self.texts
-        return Samples(self.device.upload([texts[draw.row.sequence][draw.position] for draw in draws]))
+        return Samples(
+            self.device.upload(
+                [texts[prediction.row.sequence][prediction.position] for prediction in predictions]
+            )
+        )
 
 
 def measure(vocabulary, batch, num_steps, jobs, overlap):
@@ -191,8 +197,11 @@ def main():
         "--warm-up", type=int, default=500, help="other schemas that the vocabulary has served"
     )
     parser.add_argument("--plot")
+    add_data_argument(parser)
     arguments = parser.parse_args()
-    found = list(itertools.islice(workload(load_cases()), arguments.warm_up + arguments.schemas))
+    found = list(
+        itertools.islice(workload(load_cases(arguments.data)), arguments.warm_up + arguments.schemas)
+    )
     warm_up, measured = found[: arguments.warm_up], found[arguments.warm_up :]
     free = itertools.cycle([(tokens, None) for tokens, _ in measured])
     overheads = {"default": {}, "overlap off": {}}

@@ -78,10 +78,10 @@ def assemble(
     if draft is not None and draft != "lookup":
         choices.append(_draft_choice(draft, model, device, vocabulary, context))
 
-    budget = _CPU_BUDGET if device.place.type == "cpu" else _ACCELERATOR_BUDGET
+    budget = _CPU_BUDGET if device.torch_device.type == "cpu" else _ACCELERATOR_BUDGET
     max_sequences = max_sequences or budget[0]
     bytes_per_page = sum(choice.bytes_per_page for choice in choices)
-    affordable = (cache_bytes or default_cache_bytes(device.place)) // bytes_per_page
+    affordable = (cache_bytes or default_cache_bytes(device.torch_device)) // bytes_per_page
     if not affordable:
         raise ValueError(f"cache_bytes must be at least {bytes_per_page:,} for this model: one page")
     num_pages = min(affordable, (max_sequences + 1) * (context // PAGE_SIZE + 2), _MAX_PAGES)

@@ -1,7 +1,7 @@
 """Compiling constraints, never on the step loop.
 
-Every torch operation gives up the GIL, and must then wait for it behind any busy Python thread. So a thread
-of this process lowers a schema only if that takes about a millisecond; the rest go to a worker process.
+A raw schema that takes more than about a millisecond goes to a worker process, which costs the step nothing.
+Any other constraint may hold what cannot leave this process, so it compiles here and gives way to the step.
 """
 
 from __future__ import annotations

@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 import torch
 
 from ..grammars import Vocabulary, as_grammar
+from ..grammars.turns import gives_way
 from ..overlap.device import Device
 from .answers.attempts import Asker, Attempts, Listener
 from .answers.reading import raw_result, with_value
@@ -272,7 +273,8 @@ class Generator:
         futures: list[Future[T]] = []
         try:
             with self._attempts.together():
-                futures.extend(start(procedure, caller) for procedure in procedures)
+                # Encoding thousands of prompts is long work too.
+                gives_way(futures.extend)(start(procedure, caller) for procedure in procedures)
             if progress:
                 with progress_bar(len(futures), 0, True) as advance:
                     for _ in as_completed(futures):

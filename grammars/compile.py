@@ -12,6 +12,7 @@ from .grammar import Grammar
 from .ir.program import Program
 from .runtime.matcher import Cursor, Matcher
 from .schema import json_schema
+from .turns import gives_way
 from .vocab import Vocabulary
 
 Backend = Literal["native", "xgrammar"]
@@ -55,6 +56,7 @@ def as_grammar(constraint: Any) -> Grammar:
     return json_schema(constraint)
 
 
+@gives_way
 def compile(constraint: Any, vocabulary: Vocabulary, backend: Backend = "native") -> CompiledGrammar:
     """Compile a grammar, a Python type or a schema. Results are cached with the vocabulary."""
     if not isinstance(vocabulary, Vocabulary):

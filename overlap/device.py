@@ -32,19 +32,19 @@ class _Done:
 class Device:
     """A device on which a copy is over when its call returns: the CPU, and any accelerator but CUDA."""
 
-    def __init__(self, place: torch.device | str = "cpu") -> None:
-        self.place = torch.device(place)
+    def __init__(self, torch_device: torch.device | str = "cpu") -> None:
+        self.torch_device = torch.device(torch_device)
 
     def host_buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device="cpu")
 
     def buffer_like(self, host: torch.Tensor) -> torch.Tensor:
         """A buffer on the device for `copy_in` to fill from `host`."""
-        return host if self.place.type == "cpu" else torch.empty_like(host, device=self.place)
+        return host if self.torch_device.type == "cpu" else torch.empty_like(host, device=self.torch_device)
 
     def upload(self, values: Any, dtype: type[np.generic] = np.int64) -> torch.Tensor:
         """A few numbers as a tensor on the device, in the main queue's order."""
-        return torch.from_numpy(np.array(values, dtype=dtype)).to(self.place)
+        return torch.from_numpy(np.array(values, dtype=dtype)).to(self.torch_device)
 
     def record(self) -> Event:
         """The present end of the main queue."""
@@ -55,7 +55,7 @@ class Device:
 
     def copy_in(self, target: torch.Tensor, source: torch.Tensor, after: Event) -> Event:
         """Copy from a host buffer on the side queue, once `after` has passed."""
-        if self.place.type != "cpu":
+        if self.torch_device.type != "cpu":
             target.copy_(source)
         return _Done()
 
@@ -67,23 +67,23 @@ class Device:
 class CudaDevice(Device):
     """No call blocks the host. torch keeps a pinned tensor's memory until the copies that use it are over."""
 
-    def __init__(self, place: torch.device | str) -> None:
-        super().__init__(place)
-        self._side = torch.cuda.Stream(self.place)
+    def __init__(self, torch_device: torch.device | str) -> None:
+        super().__init__(torch_device)
+        self._side = torch.cuda.Stream(self.torch_device)
 
     def host_buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
 
     def upload(self, values: Any, dtype: type[np.generic] = np.int64) -> torch.Tensor:
         pinned = torch.from_numpy(np.array(values, dtype=dtype)).pin_memory()
-        return pinned.to(self.place, non_blocking=True)
+        return pinned.to(self.torch_device, non_blocking=True)
 
     def record(self) -> Event:
-        event: Event = torch.cuda.current_stream(self.place).record_event()
+        event: Event = torch.cuda.current_stream(self.torch_device).record_event()
         return event
 
     def wait(self, event: Any) -> None:
-        torch.cuda.current_stream(self.place).wait_event(event)
+        torch.cuda.current_stream(self.torch_device).wait_event(event)
 
     def copy_in(self, target: torch.Tensor, source: torch.Tensor, after: Any) -> Event:
         self._side.wait_event(after)
@@ -96,5 +96,5 @@ class CudaDevice(Device):
         return self.host_buffer(tuple(source.shape), source.dtype).copy_(source, non_blocking=True)
 
 
-def device_at(place: torch.device) -> Device:
-    return CudaDevice(place) if place.type == "cuda" else Device(place)
+def device_at(torch_device: torch.device) -> Device:
+    return CudaDevice(torch_device) if torch_device.type == "cuda" else Device(torch_device)

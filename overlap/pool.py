@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..grammars import Matcher, MatcherError, _core
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
-    from .foreign import MixedJob
+    from .mixed import MixedJob
 
 
 class MaskJob:
@@ -64,15 +63,13 @@ class MaskPool:
         except TypeError:  # raised before any work starts; asking first would cost every batch a loop
             if all(cursor is None or isinstance(cursor, _core.Cursor) for cursor in cursors):
                 raise
-        from .foreign import MixedJob
+        from .mixed import MixedJob
 
         return MaskJob(MixedJob(self._native, self._threads, self.num_threads, cursors, mask, tokens, rows))
 
     @cached_property
     def _threads(self) -> Executor:
         """For matchers of the xgrammar backend, which can be called only from Python."""
-        from concurrent.futures import ThreadPoolExecutor
-
         return ThreadPoolExecutor(max(1, self.num_threads), "maskahead")
 
     def prefetch(self, matcher: Matcher) -> None:

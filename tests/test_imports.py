@@ -16,24 +16,15 @@ ROOT = Path(__file__).parent.parent
 # Parts that are not listed (or do not exist) are held only to the rule on cycles.
 LAYERS = {
     "": "grammars overlap decoding integrations",
-    "grammars": "_core pickling errors limits cache json_input ir vocab runtime grammar"
+    "grammars": "_core pickling errors limits cache turns json_input ir vocab runtime grammar"
     " text regex cfg types schema tags xgrammar compile",
-    "decoding": "engine models generator tasks",
+    "decoding": "results sampling prompts procedures compiling engine models answers generator tasks",
 }
 FRONT_ENDS = [f"grammars.{name}" for name in ("regex", "cfg", "types", "schema", "tags")]
 # What is slow to load, or is not always installed. Only these may be imported inside a function.
 HEAVY = {"torch", "transformers", "tokenizers", "xgrammar", "pydantic", "pydantic_core", "lark"}
 HEAVY |= {"interegular", "referencing", "regex", "rich", "typer", "triton", "pyarrow"}
 HEAVY |= {"llama_cpp", "mlx", "mlx_lm", "ray", "sglang", "tensorrt_llm", "vllm", "fcntl"}
-# What still breaks a rule. Take an entry out when it is mended, and add none.
-KNOWN_CYCLES = {
-    ("decoding.bulk", "decoding.generator"),
-    ("grammars.runtime.forcing", "grammars.runtime.matcher"),
-}
-KNOWN_LAZY = {
-    ("grammars.runtime.matcher", "grammars.runtime.forcing"),
-    ("overlap.pool", "concurrent.futures"),
-}
 # Other libraries' private names that happen to be ours too.
 OTHERS_NAMES = {("grammars.vocab", "_model"), ("integrations", "_model"), ("integrations.vllm", "_grammar")}
 
@@ -137,7 +128,7 @@ def test_cycles_are_small_and_inside_a_front_end():
         for front_end in FRONT_ENDS
         if all(is_within(each, front_end) for each in cycle)
     }
-    assert [cycle for cycle in cycles - KNOWN_CYCLES if cycle not in allowed or len(cycle) > 3] == []
+    assert [cycle for cycle in cycles if cycle not in allowed or len(cycle) > 3] == []
 
 
 def test_an_import_inside_a_function_keeps_something_heavy_lazy():
@@ -156,13 +147,13 @@ def test_an_import_inside_a_function_keeps_something_heavy_lazy():
         (module, is_ours, target) for module in TREES for is_ours, target, _, lazy in imports(module) if lazy
     ]
     assert lazy
-    assert {
-        (module, target) for module, is_ours, target in lazy if not is_heavy(is_ours, target)
-    } <= KNOWN_LAZY
+    assert {(module, target) for module, is_ours, target in lazy if not is_heavy(is_ours, target)} == set()
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__") and name != "_replace"  # a named tuple's
+    return (
+        name.startswith("_") and not name.endswith("__") and name not in ("_replace", "_fields")
+    )  # a named tuple's
 
 
 def test_private_names_stay_in_their_package():

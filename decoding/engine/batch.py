@@ -50,7 +50,7 @@ class Batch:
 
 
 @dataclass(slots=True)
-class Draw:
+class Prediction:
     """What one row of logits is for: the token at `position` of `row`'s sequence."""
 
     row: Row

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...overlap.lookahead import UNCONSTRAINED, Lookahead
-from .batch import Batch, Draw, Guess, Row, Runner
+from .batch import Batch, Guess, Prediction, Row, Runner
 from .sampler import NO_TOKEN, Sampler
 from .scheduler import Scheduler
 from .statistics import Recorder
@@ -119,9 +119,9 @@ class DraftModel(Drafter):
             if not rows:
                 return
             self.lookahead.wait_for_masks()
-            draws = [Draw(row, row.end, _last_slot(row)) for row in rows]
-            with self.lookahead.masks(max(draw.slot for draw in draws)) as masks:
-                tokens = self.sampler.sample(logits, draws, masks).tokens.tolist()
+            predictions = [Prediction(row, row.end, _last_slot(row)) for row in rows]
+            with self.lookahead.masks(max(prediction.slot for prediction in predictions)) as masks:
+                tokens = self.sampler.sample(logits, predictions, masks).tokens.tolist()
             rows = self._guess([pair for pair in zip(rows, tokens, strict=True) if pair[1] != NO_TOKEN])
             if rows:
                 logits = self.runner.forward(

@@ -15,12 +15,12 @@ from concurrent.futures import CancelledError
 
 import torch
 
+from ...grammars import turns
 from ..results import UnavailableError
 from .sequence import Sequence
 from .step import Engine
 
 _LINGER_SECONDS = 2.0
-_loops: weakref.WeakSet[StepLoop] = weakref.WeakSet()
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
@@ -32,7 +32,7 @@ class StepLoop:
         self._thread: threading.Thread | None = None
         self._refusal: str | None = None
         self._process = os.getpid()
-        _loops.add(self)
+        turns.loops.add(self)
 
     def check_open(self) -> None:
         if self._process != os.getpid():
@@ -66,14 +66,17 @@ class StepLoop:
         with self._changed:
             self._refusal = self._refusal or "the generator is closed"
             thread = self._thread
+            turns.loops.discard(self)
             self._changed.notify()
         if thread is not None and thread is not threading.current_thread():
             thread.join()
 
     def _run(self) -> None:
         try:
-            if self.engine.device.place.type == "cuda":
-                torch.cuda.set_device(self.engine.device.place)  # Triton launches on the thread's device
+            if self.engine.device.torch_device.type == "cuda":
+                torch.cuda.set_device(
+                    self.engine.device.torch_device
+                )  # Triton launches on the thread's device
             with torch.inference_mode():
                 while self._take_inbox():
                     self.engine.step()
@@ -87,6 +90,8 @@ class StepLoop:
         """False when the thread is to end."""
         engine = self.engine
         with self._changed:
+            if engine.is_idle:
+                turns.stepping.discard(id(self))
             self._changed.wait_for(
                 lambda: self._inbox or self._refusal or not engine.is_idle, _LINGER_SECONDS
             )
@@ -98,7 +103,9 @@ class StepLoop:
                 else:
                     engine.abort(sequence, CancelledError("the request was cancelled"))
             if self._refusal is None and has_work:
+                turns.stepping.add(id(self))
                 return True
+            turns.stepping.discard(id(self))
             for sequence in list(engine.seats):
                 engine.abort(sequence, UnavailableError(self._refusal))
             self._thread = None
@@ -108,7 +115,7 @@ class StepLoop:
 @atexit.register
 def _close_all() -> None:
     """A daemon thread that is inside torch when the interpreter ends aborts the process."""
-    for loop in list(_loops):
+    for loop in list(turns.loops):
         loop.close()
     for thread in list(_threads):  # one that has left its loop may still be freeing the model
         thread.join()

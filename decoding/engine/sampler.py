@@ -18,7 +18,7 @@ import torch
 from ...overlap.apply import apply_mask
 from ...overlap.device import Device
 from ..sampling import Sampling
-from .batch import Draw
+from .batch import Prediction
 
 NO_TOKEN = -1
 """Sampled from logits that have a NaN, an infinity, or nothing finite."""
@@ -33,7 +33,7 @@ _GAMMA, _MIX_1, _MIX_2 = (
 class Samples(NamedTuple):
     tokens: torch.Tensor
     scores: tuple[torch.Tensor, ...] = ()
-    """For each draw that wants them, in order: its token's log-probability, the top ones, and their ids."""
+    """For each row that wants them: its token's log-probability, the top ones, and their ids."""
 
 
 class Sampler:
@@ -41,47 +41,61 @@ class Sampler:
         self._upload = device.upload
         self._stop_tokens = stop_tokens
 
-    def sample(self, logits: torch.Tensor, draws: list[Draw], masks: torch.Tensor | None) -> Samples:
+    def sample(
+        self, logits: torch.Tensor, predictions: list[Prediction], masks: torch.Tensor | None
+    ) -> Samples:
         """One token for each row, under the row of `masks` that its slot names. Overwrites `logits`."""
         logits = logits.float().contiguous()
-        sequences = [draw.row.sequence for draw in draws]
+        sequences = [prediction.row.sequence for prediction in predictions]
         scored = [index for index, sequence in enumerate(sequences) if sequence.scores is not None]
         logprobs = logits[self._upload(scored)].log_softmax(-1) if scored else None
         shaped = [index for index, sequence in enumerate(sequences) if not sequence.sampling.is_plain]
-        self._penalize(logits, draws, shaped)
+        self._penalize(logits, predictions, shaped)
         if masks is not None:
-            apply_mask(logits, masks.index_select(0, self._upload([draw.slot for draw in draws])))
-        self._hold_back_stops(logits, draws, shaped)
+            apply_mask(
+                logits, masks.index_select(0, self._upload([prediction.slot for prediction in predictions]))
+            )
+        self._hold_back_stops(logits, predictions, shaped)
         best, tokens = logits.max(-1)
         if random := [index for index in shaped if sequences[index].sampling.temperature >= _MIN_TEMPERATURE]:
             rows = self._upload(random)
-            tokens[rows] = self._draw(logits[rows] - best[rows, None], [draws[index] for index in random])
+            tokens[rows] = self._draw(
+                logits[rows] - best[rows, None], [predictions[index] for index in random]
+            )
         tokens.masked_fill_(~best.isfinite(), NO_TOKEN)
         if logprobs is None:
             return Samples(tokens)
         rows = self._upload(scored)
-        scores = self._score(logprobs, tokens[rows], [draws[index] for index in scored])
+        scores = self._score(logprobs, tokens[rows], [predictions[index] for index in scored])
         tokens[rows] = tokens[rows].masked_fill(scores[0].isnan(), NO_TOKEN)
         return Samples(tokens, scores)
 
-    def _hold_back_stops(self, logits: torch.Tensor, draws: list[Draw], indices: list[int]) -> None:
+    def _hold_back_stops(
+        self, logits: torch.Tensor, predictions: list[Prediction], indices: list[int]
+    ) -> None:
         """Before `min_tokens`, unless nothing else is allowed."""
-        early = [i for i in indices if _num_written(draws[i]) < draws[i].row.sequence.sampling.min_tokens]
+        early = [
+            i
+            for i in indices
+            if _num_written(predictions[i]) < predictions[i].row.sequence.sampling.min_tokens
+        ]
         if early:
             rows, stops = self._upload(early), self._upload(self._stop_tokens)
             stopping = logits[rows[:, None], stops]
             others = logits[rows].index_fill_(1, stops, -math.inf).amax(-1, keepdim=True)
             logits[rows[:, None], stops] = stopping.masked_fill(others > -math.inf, -math.inf)
 
-    def _penalize(self, logits: torch.Tensor, draws: list[Draw], indices: list[int]) -> None:
+    def _penalize(self, logits: torch.Tensor, predictions: list[Prediction], indices: list[int]) -> None:
         places: list[tuple[int, int]] = []
         amounts: list[tuple[float, float]] = []
         width = logits.shape[1]
         for index in indices:
-            row = draws[index].row
+            row = predictions[index].row
             sampling, text = row.sequence.sampling, row.sequence.text
             if sampling.has_penalty:
-                counts = Counter([*text.tokens[text.num_prompt :], *row.draft][: _num_written(draws[index])])
+                counts = Counter(
+                    [*text.tokens[text.num_prompt :], *row.draft][: _num_written(predictions[index])]
+                )
                 prompt = text.tokens[: text.num_prompt] if sampling.repetition_penalty != 1 else []
                 for token in {*prompt, *counts}:
                     if token >= width:  # some models read tokens that they cannot write
@@ -96,9 +110,9 @@ class Sampler:
             seen = logits[rows, tokens]
             logits[rows, tokens] = torch.where(seen < 0, seen * factors, seen / factors) - costs
 
-    def _draw(self, logits: torch.Tensor, draws: list[Draw]) -> torch.Tensor:
+    def _draw(self, logits: torch.Tensor, predictions: list[Prediction]) -> torch.Tensor:
         """The largest logit of each row is 0."""
-        options = [draw.row.sequence.sampling for draw in draws]
+        options = [prediction.row.sequence.sampling for prediction in predictions]
         logits /= self._upload([sampling.temperature for sampling in options], np.float32)[:, None]
         if any(sampling.top_k or sampling.top_p < 1 or sampling.min_p for sampling in options):
             logits.masked_fill_(logits < self._cutoffs(logits, options), -math.inf)
@@ -106,7 +120,9 @@ class Sampler:
         side = math.isqrt(width - 1) + 1
         blocks = torch.nn.functional.pad(logits, (0, side * side - width), value=-math.inf)
         blocks = blocks.view(num_rows, side, side)
-        keys = self._upload([(draw.row.sequence.noise_key, _num_written(draw)) for draw in draws])
+        keys = self._upload(
+            [(prediction.row.sequence.noise_key, _num_written(prediction)) for prediction in predictions]
+        )
         noise = _gumbel(keys[:, 0], keys[:, 1], 2 * side)
         block = (blocks.logsumexp(-1) + noise[:, :side]).argmax(-1)
         inside = blocks[torch.arange(num_rows, device=logits.device), block]
@@ -132,21 +148,25 @@ class Sampler:
         return cutoffs
 
     def _score(
-        self, logprobs: torch.Tensor, sampled: torch.Tensor, draws: list[Draw]
+        self, logprobs: torch.Tensor, sampled: torch.Tensor, predictions: list[Prediction]
     ) -> tuple[torch.Tensor, ...]:
-        known = [draw.known for draw in draws]
+        known = [prediction.known for prediction in predictions]
         given = self._upload(known)
         own = logprobs.gather(1, torch.where(given >= 0, given, sampled.clamp(min=0))[:, None])[:, 0]
         # A stop that was not sampled stands for stopping, by any of the stop tokens.
         if stopping := [index for index, token in enumerate(known) if token in self._stop_tokens]:
             rows = self._upload(stopping)
             own[rows] = logprobs[rows[:, None], self._upload(self._stop_tokens)].logsumexp(-1)
-        num_top = max(scores.num_top for draw in draws if (scores := draw.row.sequence.scores) is not None)
+        num_top = max(
+            scores.num_top
+            for prediction in predictions
+            if (scores := prediction.row.sequence.scores) is not None
+        )
         return own, *logprobs.topk(min(max(num_top, 1), logprobs.shape[1]))
 
 
-def _num_written(draw: Draw) -> int:
-    return draw.position - draw.row.sequence.text.num_prompt
+def _num_written(prediction: Prediction) -> int:
+    return prediction.position - prediction.row.sequence.text.num_prompt
 
 
 def _gumbel(keys: torch.Tensor, positions: torch.Tensor, count: int) -> torch.Tensor:

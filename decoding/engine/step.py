@@ -20,9 +20,9 @@ from ...overlap.device import Device
 from ...overlap.handover import Download
 from ...overlap.lookahead import UNCONSTRAINED, Lookahead, Outcome
 from ..results import TokenLogprob
-from .batch import Batch, Draw, Row, Runner
+from .batch import Batch, Prediction, Row, Runner
 from .drafts import Drafter
-from .draws import draws_of
+from .predictions import predictions_of
 from .sampler import NO_TOKEN, Sampler
 from .scheduler import Scheduler
 from .seats import Seats
@@ -38,7 +38,7 @@ _MIN_PATIENCE_SECONDS, _MAX_PATIENCE_SECONDS = 0.001, 0.05
 class _Samples:
     """A step's samples, on the device and on their way from it."""
 
-    draws: list[Draw]
+    predictions: list[Prediction]
     tokens: torch.Tensor
     download: Download
 
@@ -108,7 +108,9 @@ class Engine:
         A stop or a forced run is then found one step late, and that row's extra logits go unused.
         """
         unseen = {
-            draw.row.sequence: at for at, draw in enumerate(last.draws) if draw.counts and draw.known < 0
+            prediction.row.sequence: at
+            for at, prediction in enumerate(last.predictions)
+            if prediction.counts and prediction.known < 0
         }
         self._submit(unseen, last.download)
         batch = self.scheduler.next_batch(self.lookahead.late, unseen)
@@ -160,15 +162,15 @@ class Engine:
 
     def _sample(self, batch: Batch, logits: torch.Tensor | None) -> None:
         start = time.monotonic_ns()
-        if logits is None or not (draws := draws_of(batch.rows, self.lookahead)):
+        if logits is None or not (predictions := predictions_of(batch.rows, self.lookahead)):
             return
-        highest = max([draw.slot for draw in draws])
+        highest = max([prediction.slot for prediction in predictions])
         try:
             with nullcontext() if highest == UNCONSTRAINED else self.lookahead.masks(highest) as masks:
-                tokens, scores = self.sampler.sample(logits, draws, masks)
+                tokens, scores = self.sampler.sample(logits, predictions, masks)
         except Exception as error:
             return self._recover(batch, error)
-        self._samples = _Samples(draws, tokens, Download(self.device, [tokens, *scores]))
+        self._samples = _Samples(predictions, tokens, Download(self.device, [tokens, *scores]))
         self.recorder.span("sample", start, time.monotonic_ns())
 
     def _receive_samples(self) -> dict[Sequence, int]:
@@ -183,20 +185,24 @@ class Engine:
         scored = zip(*scores, strict=True)
         sampled: dict[Sequence, int] = {}
         broken: dict[Sequence, None] = {}
-        for draw, token in zip(samples.draws, tokens, strict=True):
-            sequence = draw.row.sequence
+        for prediction, token in zip(samples.predictions, tokens, strict=True):
+            sequence = prediction.row.sequence
             score = None if sequence.scores is None else next(scored)
-            if not draw.counts or sequence.is_retired or draw.position > len(sequence.text.tokens):
+            if (
+                not prediction.counts
+                or sequence.is_retired
+                or prediction.position > len(sequence.text.tokens)
+            ):
                 continue
             if token == NO_TOKEN:
                 broken[sequence] = None
                 continue
             if score is not None:
-                self._keep_score(draw, token, *score)
-            if draw.known >= 0 or sequence.is_retired or sequence.text.ending is not None:
+                self._keep_score(prediction, token, *score)
+            if prediction.known >= 0 or sequence.is_retired or sequence.text.ending is not None:
                 continue
-            if draw.row.guesses and draw.row.guesses[0].token == token:
-                self._accept_guess(draw.row)
+            if prediction.row.guesses and prediction.row.guesses[0].token == token:
+                self._accept_guess(prediction.row)
             else:
                 sampled[sequence] = token
         if self.drafter is not None:
@@ -206,13 +212,15 @@ class Engine:
             self._recompute_or_fail(sequence)
         return sampled
 
-    def _keep_score(self, draw: Draw, token: int, logprob: float, top: list[float], ids: list[int]) -> None:
-        sequence = draw.row.sequence
+    def _keep_score(
+        self, prediction: Prediction, token: int, logprob: float, top: list[float], ids: list[int]
+    ) -> None:
+        sequence = prediction.row.sequence
         assert sequence.scores is not None
         alternatives = dict(zip(ids[: sequence.scores.num_top], top, strict=False))
-        own = token if draw.known < 0 else draw.known
-        sequence.scores.known[draw.position] = TokenLogprob(own, logprob, alternatives)
-        sequence.scores.due.pop(draw.position, None)
+        own = token if prediction.known < 0 else prediction.known
+        sequence.scores.known[prediction.position] = TokenLogprob(own, logprob, alternatives)
+        sequence.scores.due.pop(prediction.position, None)
         if sequence.is_done:
             self._retire(sequence)
 

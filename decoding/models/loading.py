@@ -14,10 +14,12 @@ _UNLIMITED_CONTEXT = 1 << 20
 _CONTEXT_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
 
 
-def load_model(source: Any, place: torch.device | str | None, dtype: Any, options: dict[str, Any]) -> Any:
+def load_model(
+    source: Any, torch_device: torch.device | str | None, dtype: Any, options: dict[str, Any]
+) -> Any:
     """A loaded model as it is; otherwise from a name, a folder or a GGUF file, onto a GPU if there is one."""
     if isinstance(source, torch.nn.Module):
-        if place is not None or dtype is not None or options:
+        if torch_device is not None or dtype is not None or options:
             raise ValueError("device, dtype and model_options are for loading: this model is already loaded")
         model: Any = source
         if not hasattr(model, "config") or getattr(model.config, "is_encoder_decoder", False):
@@ -31,9 +33,9 @@ def load_model(source: Any, place: torch.device | str | None, dtype: Any, option
         return model
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"expected a model, its name or its folder, not {type(source).__name__}")
-    place = torch.device(place or ("cuda" if torch.cuda.is_available() else "cpu"))
-    if place.type == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"device '{place}' was asked for, but torch finds no GPU: use device='cpu'")
+    torch_device = torch.device(torch_device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if torch_device.type == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"device '{torch_device}' was asked for, but torch finds no GPU: use device='cpu'")
     if (
         isinstance(dtype, str)
         and dtype != "auto"
@@ -41,9 +43,9 @@ def load_model(source: Any, place: torch.device | str | None, dtype: Any, option
     ):
         raise ValueError(f"unknown dtype {dtype!r}: use 'float32', 'bfloat16' or 'float16'")
     # Half precision is several times slower than float32 on most CPUs.
-    dtype = dtype or (torch.float32 if place.type == "cpu" else "auto")
+    dtype = dtype or (torch.float32 if torch_device.type == "cpu" else "auto")
     model = _from_pretrained(AutoModelForCausalLM, "model", source, {"dtype": dtype, **options})
-    return model if "device_map" in options or model.device == place else model.to(place)
+    return model if "device_map" in options or model.device == torch_device else model.to(torch_device)
 
 
 def load_tokenizer(tokenizer: Any, source: Any, options: dict[str, Any]) -> Any:
@@ -122,10 +124,10 @@ def digest_of(model: Any, tokenizer: Any) -> str:
     return hashlib.blake2b(repr(facts).encode(), digest_size=8).hexdigest()
 
 
-def default_cache_bytes(place: torch.device) -> int:
+def default_cache_bytes(torch_device: torch.device) -> int:
     """Half of a GPU's free memory; elsewhere an eighth of the machine's, which is touched only as needed."""
-    if place.type == "cuda":
-        return int(torch.cuda.mem_get_info(place)[0]) // 2
+    if torch_device.type == "cuda":
+        return int(torch.cuda.mem_get_info(torch_device)[0]) // 2
     if hasattr(os, "sysconf"):
         return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8, 4 << 30)
     return 1 << 30

@@ -61,7 +61,7 @@ class PaddedRunner:
             count = sum(2 * row.end >= fresh[0].end for row in fresh) if self._pads else 1
             logits.update(self._start(fresh[:count]))
             del fresh[:count]
-        return torch.cat([logits[row.sequence] for row in rows]).to(self._device.place)
+        return torch.cat([logits[row.sequence] for row in rows]).to(self._device.torch_device)
 
     def _start(self, rows: list[Row]) -> dict[Sequence, torch.Tensor]:
         width = rows[0].end

@@ -48,7 +48,7 @@ class _Group:
         steps = np.minimum(np.arange(self.num_queries), ends - starts - 1)
         self.queries = device.upload((offsets + steps).ravel())
         self._positions = device.upload(starts + steps)
-        self._columns = torch.arange(length, device=device.place)
+        self._columns = torch.arange(length, device=device.torch_device)
         read = torch.minimum(self._columns, self._positions[:, -1:])
         self.slots = (tables.gather(1, read // PAGE_SIZE) * PAGE_SIZE + read % PAGE_SIZE).flatten()
         self._biases: dict[tuple[Any, ...], torch.Tensor] = {}
@@ -99,7 +99,7 @@ class _Step:
         self._groups: list[_Group] = []
         order = np.empty(len(slots), dtype=np.int64)
         num_padded = 0
-        max_gather = _MAX_GATHER_CPU if device.place.type == "cpu" else _MAX_GATHER
+        max_gather = _MAX_GATHER_CPU if device.torch_device.type == "cpu" else _MAX_GATHER
         for members in alike.values():
             count = max(1, max_gather // max(row.end for _, row in members))
             for first in range(0, len(members), count):
@@ -213,7 +213,7 @@ class PagedRunner:
         )
         if not step.num_calls:
             raise NotPageable("it does not use transformers' attention interface")
-        logits: torch.Tensor = output.logits[0].to(self.device.place)
+        logits: torch.Tensor = output.logits[0].to(self.device.torch_device)
         return (logits if "logits_to_keep" in self._parameters else logits[keep])[: len(wanted)]
 
     def _copy_pages(self, sources: torch.Tensor, targets: torch.Tensor) -> None:

@@ -55,7 +55,7 @@ class Probe:
         for text in self._texts:
             tokens = device.upload([text])
             output = stock(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False)
-            self._expected.append(output.logits[0].float().to(device.place))
+            self._expected.append(output.logits[0].float().to(device.torch_device))
         self.width = int(self._expected[0].shape[-1])
 
     @torch.inference_mode()
@@ -80,7 +80,9 @@ class Probe:
         ]
         for sequence, pages in zip(sequences, _PAGES, strict=True):
             sequence.table.pages = pages
-        is_single = self._model.dtype in (torch.float32, torch.float64) and self._device.place.type == "cpu"
+        is_single = (
+            self._model.dtype in (torch.float32, torch.float64) and self._device.torch_device.type == "cpu"
+        )
         starts = (0, 0)
         for ends in schedule:
             spans = list(zip(starts, ends, strict=True))

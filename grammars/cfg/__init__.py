@@ -11,6 +11,7 @@ from ..errors import GrammarError
 from ..grammar import Grammar, locate_in_parts
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
+from ..turns import gives_way
 from .gbnf_parser import Parser, starts_like_gbnf
 from .lark_reader import folder_names, read_module
 from .lark_rules import Lowering, bind_parts
@@ -22,6 +23,7 @@ from .source import Budget, read_source
 
 
 @public
+@gives_way
 def gbnf(text: str, *, root: str = "root", limits: Limits = DEFAULT_LIMITS) -> Grammar:
     """The texts of rule `root` in a grammar in llama.cpp's GBNF or XGrammar's EBNF."""
     builder = Builder(Budget(limits))
@@ -30,6 +32,7 @@ def gbnf(text: str, *, root: str = "root", limits: Limits = DEFAULT_LIMITS) -> G
 
 
 @public
+@gives_way
 def lark(
     text: str,
     /,

@@ -16,6 +16,7 @@ from ..ir import rx
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
 from ..runtime.explain import is_empty
+from ..turns import gives_way
 from .charsets import inverted as inverted
 from .charsets import merged as merged
 from .parser import parse_pattern as parse_pattern
@@ -29,6 +30,7 @@ _MAX_HINT_CHARS = 1_000  # a longer hint would crowd out the prompt
 
 
 @public
+@gives_way
 def regex(pattern: str | re.Pattern[str], flags: int = 0, *, limits: Limits = DEFAULT_LIMITS) -> Grammar:
     """The texts that match `pattern` in full, in Python's syntax with ASCII `\\d`, `\\s` and `\\w`."""
     if not isinstance(flags, int):
@@ -55,6 +57,7 @@ def regex(pattern: str | re.Pattern[str], flags: int = 0, *, limits: Limits = DE
 
 
 @public
+@gives_way
 def choice(strings: Iterable[str] | type[enum.Enum], *, limits: Limits = DEFAULT_LIMITS) -> Grammar:
     """Exactly one of `strings`, unquoted. Given an Enum of strings, the answer's value is the member."""
     if isinstance(strings, str | bytes):

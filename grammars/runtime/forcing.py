@@ -7,35 +7,10 @@ and stop before the place where what the model writes next could change the cut.
 from __future__ import annotations
 
 import codecs
-from itertools import accumulate, groupby, takewhile
-from typing import TYPE_CHECKING
+from itertools import accumulate, groupby
 
 from ..errors import MatcherError
-
-if TYPE_CHECKING:
-    from ..vocab import Vocabulary
-    from .matcher import Matcher
-
-_CONTEXT_TOKENS = 4  # how far, in tokens, a cut is taken to depend on its neighbours
-
-
-def forced_tokens(matcher: Matcher) -> list[int]:
-    vocabulary, cursor = matcher.vocabulary, matcher.cursor
-    if vocabulary.encode is None or not (forced := cursor.forced_bytes()):
-        return []
-    pieces = takewhile(bool, map(vocabulary.token_bytes, reversed(cursor.last_tokens(_CONTEXT_TOKENS))))
-    tokens = cut_after(b"".join(reversed(list(pieces))), forced, vocabulary)
-    ends = [0, *accumulate(len(vocabulary.token_bytes(token)) for token in tokens)]
-    first = ends[max(0, len(tokens) - _CONTEXT_TOKENS)]
-    settled = next((start for start in range(first, ends[-1]) if cursor.can_span(forced, start)), ends[-1])
-    kept = [token for token, end in zip(tokens, ends[1:], strict=True) if end <= settled]
-    return kept[: matcher.validate(kept)]
-
-
-def closing_tokens(matcher: Matcher) -> list[int]:
-    if matcher.is_stopped or matcher.is_complete:
-        return []
-    return spell(matcher.cursor.completion(), matcher.vocabulary)
+from ..vocab import Vocabulary
 
 
 def spell(completion: list[bytes | int], vocabulary: Vocabulary) -> list[int]:

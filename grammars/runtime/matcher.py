@@ -7,10 +7,14 @@ the grammar; a stop token, exactly when the output already is one.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from itertools import accumulate, takewhile
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from ..vocab import Vocabulary
+from ..vocab import Vocabulary
+from .forcing import cut_after, spell
+
+# How far, in tokens, a cut is taken to depend on its neighbours. The pool's own jump has the same number.
+_CONTEXT_TOKENS = 4
 
 
 class FillMask(Protocol):
@@ -120,15 +124,22 @@ class Matcher:
 
         The last ones are held back where an allowed token could span further. Empty without an encoder.
         """
-        from .forcing import forced_tokens
-
-        return forced_tokens(self)
+        vocabulary, cursor = self.vocabulary, self.cursor
+        if vocabulary.encode is None or not (forced := cursor.forced_bytes()):
+            return []
+        pieces = takewhile(bool, map(vocabulary.token_bytes, reversed(cursor.last_tokens(_CONTEXT_TOKENS))))
+        tokens = cut_after(b"".join(reversed(list(pieces))), forced, vocabulary)
+        ends = [0, *accumulate(len(vocabulary.token_bytes(token)) for token in tokens)]
+        first = ends[max(0, len(tokens) - _CONTEXT_TOKENS)]
+        settled = next(
+            (start for start in range(first, ends[-1]) if cursor.can_span(forced, start)), ends[-1]
+        )
+        kept = [token for token, end in zip(tokens, ends[1:], strict=True) if end <= settled]
+        return kept[: self.validate(kept)]
 
     def closing_tokens(self) -> list[int]:
         """A short run of tokens after which the text is complete. Does not advance."""
-        from .forcing import closing_tokens
-
-        return closing_tokens(self)
+        return [] if self.is_stopped or self.is_complete else spell(self.cursor.completion(), self.vocabulary)
 
     def _advance(self, tokens: Sequence[int]) -> int:
         accepted = 0

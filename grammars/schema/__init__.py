@@ -17,6 +17,7 @@ from ..ir.program import Program, flatten
 from ..json_input import read_json
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
+from ..turns import gives_way
 from .clash import is_satisfiable as is_satisfiable
 from .context import Context as Context
 from .context import KeyOrder, Whitespace
@@ -64,7 +65,7 @@ class JsonGrammar(Grammar):
             _flattened.put(document, known, num_bytes)
         self._program, self.relaxed = known.program, known.relaxed
         for note in known.warnings:
-            warn(note, stacklevel=3)
+            warn(note)
 
     @cached_property
     def schema(self) -> Any:
@@ -110,6 +111,7 @@ def partial_json_reader(schema: Any) -> PartialReader:
 
 
 @public
+@gives_way
 def json_schema(
     schema: Any,
     *,
@@ -160,10 +162,12 @@ def _doubts_about_root(schema: Any) -> tuple[str, ...]:
     )[:1]
 
 
-def warn(note: str, stacklevel: int) -> None:
+def warn(note: str) -> None:
     """`warnings.warn` would remember every distinct text for good, and a server meets ever new ones."""
     if len(_warned) > _MAX_REMEMBERED_WARNINGS:
         _warned.clear()
-    caller = sys._getframe(stacklevel)
+    caller = sys._getframe(1)
+    while caller.f_back and caller.f_globals.get("__name__", "").startswith("maskahead."):
+        caller = caller.f_back
     where = (caller.f_code.co_filename, caller.f_lineno, caller.f_globals.get("__name__", ""))
     warnings.warn_explicit(note, SchemaWarning, *where, registry=_warned)

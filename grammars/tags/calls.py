@@ -12,6 +12,7 @@ from ..grammar import Derived, Grammar
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
 from ..runtime.derivation import Chart, Derivation
+from ..turns import gives_way
 from .contents import Contents, SchemaPart
 from .definitions import Tool, read_tool
 from .families import turn_format
@@ -43,6 +44,7 @@ class Reply:
 
 
 @public
+@gives_way
 def tools(
     tools: Iterable[Any],
     *,

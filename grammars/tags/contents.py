@@ -41,7 +41,7 @@ class SchemaPart(Grammar):
         root, spent = lower_schema(self.schema, options, is_type, strict, limits)
         super().__init__(root, locator=spent.locate)
         for note in spent.first_warnings():
-            warn(note, stacklevel=2)
+            warn(note)
         self.slot = slot
         self.given_up = tuple(spent.relaxed)
         self.work = spent.work + _WORK_FOR_A_SCHEMA

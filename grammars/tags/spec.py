@@ -98,7 +98,7 @@ class Spec:
         if not self._read.issuperset(self._fields):
             for name in filter(self.has, self._fields.keys() - self._read):
                 message = f"at {self.pointer or 'the root'}: {name!r:.60} means nothing here, and is ignored"
-                warn(message, stacklevel=2)
+                warn(message)
 
 
 _NO_BOUND = 2**31 - 1  # XGrammar's largest count, which its callers write to mean none

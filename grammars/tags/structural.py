@@ -10,6 +10,7 @@ from ..grammar import Grammar
 from ..json_input import check_size, read_json, write_json
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
+from ..turns import gives_way
 from .contents import Contents, fill_slots
 from .formats import Lowering
 from .spec import Spec
@@ -28,6 +29,7 @@ class TagGrammar(Grammar):
 
 
 @public
+@gives_way
 def structural_tag(tag: Any, *, strict: bool = True, limits: Limits = DEFAULT_LIMITS) -> Grammar:
     """An XGrammar structural tag: JSON text, a dict, or an `xgrammar.StructuralTag`.
 

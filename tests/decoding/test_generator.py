@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -21,6 +22,7 @@ import maskahead as ma
 from maskahead.decoding.engine import step
 from maskahead.decoding.engine.pages import PAGE_SIZE
 from maskahead.decoding.prompts import PromptTooLongError
+from maskahead.grammars import turns
 from tests.decoding import tiny
 
 PAGE_BYTES = PAGE_SIZE * 2 * 2 * 2 * 8 * 4  # layers, keys and values, heads, width, float32
@@ -384,6 +386,36 @@ def test_a_slow_mask_holds_up_no_other_row_and_changes_no_token(model):
             outputs.append([result.tokens for result in run_together(llm, requests + mixed_requests())])
             assert tiny.settled(llm).held_pages == 0
     assert outputs[0] == outputs[1] == outputs[2] == outputs[3]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda names: ma.lark(
+            "start: " + " ".join(names) + "".join(f'\n{name}: "{name}"?' for name in names)
+        ),
+        lambda names: ma.gbnf(
+            "root ::= " + " ".join(names) + "".join(f'\n{name} ::= "{name}"?' for name in names)
+        ),
+        lambda names: ma.json_schema(pydantic.create_model("Wide", **dict.fromkeys(names, (int, 0)))),
+    ],
+    ids=["lark", "gbnf", "type"],
+)
+def test_compiling_gives_way_only_while_a_model_steps(make, monkeypatch):
+    model, entered, go_on, pauses = tiny.model(), threading.Event(), threading.Event(), []
+    monkeypatch.setattr(
+        turns, "time", types.SimpleNamespace(perf_counter=time.perf_counter, sleep=pauses.append)
+    )
+    monkeypatch.setattr(turns, "stepping", set())
+    with ma.Generator(model, tiny.tokenizer()) as llm:
+        make([f"idle{number}" for number in range(100)])
+        assert not pauses
+        model.model.norm.register_forward_hook(lambda *_: (entered.set(), go_on.wait(), None)[-1])
+        llm.submit([5], max_tokens=1)
+        entered.wait()
+        make([f"busy{number}" for number in range(100)])
+        go_on.set()
+    assert pauses and sys.gettrace() is None
 
 
 def test_one_seed_gives_each_prompt_its_own_luck(llm):

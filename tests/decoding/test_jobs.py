@@ -281,3 +281,11 @@ def test_what_a_job_is_known_by_is_the_same_in_every_process():
     command = [sys.executable, "-c", KEYS]
     runs = [subprocess.check_output(command, env={**os.environ, "PYTHONHASHSEED": seed}) for seed in "12"]
     assert runs[0] == runs[1] and b'"alpha", "beta", "delta"' in runs[0]
+
+
+def test_a_job_resumes_though_its_prompts_describe_the_schema_in_a_newer_wording(llm, tmp_path):
+    grammar = ma.json_schema({"$ref": "#it", "$defs": {"it": {"$anchor": "it", "type": "null"}}})
+    first, today = ([f"{grammar.describe(version)}\nWhich?"] for version in (1, None))
+    assert first != today
+    ma.run_job(llm, first, grammar, output=tmp_path / "job.jsonl")
+    assert ma.run_job(llm, today, grammar, output=tmp_path / "job.jsonl").resumed == 1

@@ -11,7 +11,7 @@ import torch
 from transformers import MinPLogitsWarper, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import maskahead as ma
-from maskahead.decoding.engine.batch import Draw, Row
+from maskahead.decoding.engine.batch import Prediction, Row
 from maskahead.decoding.engine.sampler import Sampler
 from maskahead.decoding.engine.sequence import Sequence, noise_key
 from maskahead.decoding.engine.text import Text
@@ -64,12 +64,12 @@ def test_samples_follow_the_distribution(llm, options, warpers, vary):
 
     sampling = Sampling(temperature=0.8, **options)
 
-    def draw(seed=0, position=0, prompt=0):
+    def prediction(seed=0, position=0, prompt=0):
         sequence = Sequence(Text([0], sampling, llm.vocabulary, 9), sampling, noise_key(seed, 0, [prompt]))
-        return Draw(Row(sequence, 0, 1, [0]), 1 + position, slot=0)
+        return Prediction(Row(sequence, 0, 1, [0]), 1 + position, slot=0)
 
-    draws = [draw(**{vary: number}) for number in range(count)]
-    tokens = Sampler(Device(), ()).sample(logits.repeat(count, 1), draws, None).tokens
+    predictions = [prediction(**{vary: number}) for number in range(count)]
+    tokens = Sampler(Device(), ()).sample(logits.repeat(count, 1), predictions, None).tokens
     seen = torch.bincount(tokens, minlength=23)
     assert ((seen - expected).abs() <= 4 * expected.sqrt()).all()
 

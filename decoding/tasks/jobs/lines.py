@@ -23,8 +23,11 @@ _OUR_ERRORS = {
 }
 
 
-def digest(value: Any) -> str:
+def digest(value: Any, replacing: tuple[str, str] | None = None) -> str:
     text = json.dumps(value, default=lambda other: other.tolist() if hasattr(other, "tolist") else str(other))
+    if replacing is not None:
+        old, new = (json.dumps(each)[1:-1] for each in replacing)
+        text = text.replace(old, new)
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 

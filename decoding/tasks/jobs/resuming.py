@@ -52,7 +52,7 @@ class Job:
 
     def key(self, index: int) -> str:
         """Of the prompt without the description, whose wording may improve between releases."""
-        return digest([self.label, self._prompt(index, None)])
+        return digest([self.label, self._prompt(index, None)], self._wordings)
 
     def id(self, index: int) -> Any:
         return None if self.ids is None else self.ids[index]
@@ -149,14 +149,20 @@ class Job:
         return True
 
     def _released_keys(self, index: int) -> list[str]:
-        form, labels = self._released_job
-        prompt = self._prompt(index, form if self.task.describes else None)
-        return [digest([label, prompt]) for label in labels]
+        prompt = self._prompt(index, self._wordings[1] if self._wordings and self.task.describes else None)
+        return [digest([job, prompt], self._wordings) for job in self._released_jobs]
 
     @cached_property
-    def _released_job(self) -> tuple[str | None, list[str]]:
-        form = None if self.task.grammar is None else self.task.grammar.describe(version=1)
-        return form, [digest([label, form]) for label in self.released_labels or [self.label]]
+    def _released_jobs(self) -> list[str]:
+        form = None if self._wordings is None else self._wordings[1]
+        return [digest([label, form]) for label in self.released_labels or [self.label]]
+
+    @cached_property
+    def _wordings(self) -> tuple[str, str] | None:
+        """The description as it is today, which a prompt may quote, and as it first was, which keys hold."""
+        grammar = self.task.grammar
+        today, first = (grammar.describe(), grammar.describe(version=1)) if grammar else (None, None)
+        return (today, first) if today and first else None
 
     @cached_property
     def _textual_grammar(self) -> Grammar | None:

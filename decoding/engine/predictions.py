@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from ...overlap.lookahead import UNCONSTRAINED, Lookahead
-from .batch import Draw, Row
+from .batch import Prediction, Row
 
 
-def draws_of(rows: list[Row], lookahead: Lookahead) -> list[Draw]:
-    """A draw for each wanted position. Since it was planned, a text may have grown, ended or stalled."""
-    draws, late = [], lookahead.late
+def predictions_of(rows: list[Row], lookahead: Lookahead) -> list[Prediction]:
+    """One for each wanted position. Since it was planned, a text may have grown, ended or stalled."""
+    predictions, late = [], lookahead.late
     for row in rows:
         sequence = row.sequence
         text = sequence.text
         is_next = row.end == len(text.tokens) == sequence.table.num_computed
         if is_next and len(row.wanted) == 1 and text.ending is None and sequence.slot not in late:
-            draws.append(Draw(row, row.end, sequence.slot))  # nearly every row, so it is spared the rest
+            predictions.append(
+                Prediction(row, row.end, sequence.slot)
+            )  # nearly every row, so it is spared the rest
         else:
-            draws += _unusual_draws(row, lookahead)
-    return draws
+            predictions += _unusual_predictions(row, lookahead)
+    return predictions
 
 
-def _unusual_draws(row: Row, lookahead: Lookahead) -> list[Draw]:
+def _unusual_predictions(row: Row, lookahead: Lookahead) -> list[Prediction]:
     sequence, text, table = row.sequence, row.sequence.text, row.sequence.table
     has_pages = table.num_computed > row.start  # or it has since been preempted, or has retired
     is_late = sequence.slot in lookahead.late
@@ -39,16 +41,18 @@ def _unusual_draws(row: Row, lookahead: Lookahead) -> list[Draw]:
             lookahead.close(guess.slot)
     row.guesses = tuple(kept)
 
-    draws = []
+    predictions = []
     for position in (at + 1 for at in row.wanted):
         if position in slots:
-            draws.append(Draw(row, position, slots[position]))
+            predictions.append(Prediction(row, position, slots[position]))
         elif has_pages and sequence.scores is not None and position in sequence.scores.due:
-            draws.append(Draw(row, position, UNCONSTRAINED, text.tokens[position]))
+            predictions.append(Prediction(row, position, UNCONSTRAINED, text.tokens[position]))
         elif sequence.scores is not None and len(text.tokens) < position < max(slots, default=0):
-            draws.append(Draw(row, position, UNCONSTRAINED, row.draft[position - len(text.tokens)]))
+            predictions.append(
+                Prediction(row, position, UNCONSTRAINED, row.draft[position - len(text.tokens)])
+            )
         else:
-            draws.append(Draw(row, position, UNCONSTRAINED, counts=False))
+            predictions.append(Prediction(row, position, UNCONSTRAINED, counts=False))
             if is_late:  # these logits will be wanted again
                 table.num_computed = min(table.num_computed, position - 1)
-    return draws
+    return predictions
