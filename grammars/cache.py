@@ -81,5 +81,6 @@ class Cache(Generic[K, V]):
                 and budget.entries.setdefault((self._owner, key), entry) is entry
             ):
                 budget.num_bytes += num_bytes
-        budget.trim()
+        if budget.num_bytes > budget.max_bytes:
+            budget.trim()
         return value

@@ -54,6 +54,9 @@ class Limits:
             limit=name,
         )
 
+    def __hash__(self) -> int:
+        return hash(self.max_work)  # it is part of every cache's key, and few differ in anything else
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), astuple(self)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -31,6 +30,7 @@ from .sets import Sets, TooManyBranches, Unfinished
 from .shapes import (
     EVERY_KEY,
     EVERYTHING,
+    NO_KEYS,
     NOTHING,
     Arrays,
     Objects,
@@ -173,10 +173,10 @@ class Algebra(Sets):
                 values = self.meet(values, listed)
         if not keywords.isdisjoint(NUMBER_KEYWORDS):
             for test in scalars.number_tests(schema, True):
-                values = self.meet(values, replace(EVERYTHING, numbers=(test,), lowered_scalars=None))
+                values = self.meet(values, EVERYTHING.with_scalars((test,), EVERYTHING.strings))
         if values.strings and not keywords.isdisjoint(STRING_KEYWORDS):
             for strings in scalars.string_tests(schema, True, context):
-                values = self.meet(values, replace(EVERYTHING, strings=(strings,), lowered_scalars=None))
+                values = self.meet(values, EVERYTHING.with_scalars(EVERYTHING.numbers, (strings,)))
         if text:
             context.work = before  # paid for above, as when it is cached
             if not context.relaxed and len(context.warnings) == notes:
@@ -450,4 +450,4 @@ def _all_evaluated(values: Values) -> Values:
 
 def _none_evaluated(values: Values) -> Values:
     values = values.with_arrays(*[shape._replace(num_evaluated=0, evaluated=()) for shape in values.arrays])
-    return values.with_objects(*[shape._replace(evaluated=Objects().evaluated) for shape in values.objects])
+    return values.with_objects(*[shape._replace(evaluated=NO_KEYS) for shape in values.objects])

@@ -16,6 +16,7 @@ from .shapes import (
     EVERY_KEY,
     FIT,
     HAS,
+    NO_KEYS,
     Arrays,
     Contains,
     Formula,
@@ -151,7 +152,8 @@ class ContainerReader:
             count(schema, "maxProperties", context),
             tuple(conditions),
             obstacle,
-            asks_for_more=bool(fields) and others is not False,
+            NO_KEYS,
+            bool(fields) and others is not False,
         )
         if not tracking:
             return shape

@@ -53,19 +53,20 @@ class Lowering:
 
     def lower(self, term: Term) -> ir.Expr:
         try:
-            expr = self._lower(term)
+            values = self.algebra.of(term[0]) if len(term) == 1 else self.algebra.values(term)
+            if values.numbers and values.numbers is not EVERYTHING.numbers:
+                for shape, only in values.numbers:
+                    self.context.spend_once(only or shape, len(only) if only else _WORK_OF_A_RANGE)
+            if values.objects or values.arrays:
+                expr = self._containers(values, term)
+            else:
+                expr = values.lowered_scalars or self._scalars(values, term)
         except TooManyStatesError as error:  # in telling whether a listed string or key matches a pattern
             raise error.under(term[0].pointer()) if term and error.pointer is None else error from None
         self.context.sources.setdefault(expr, term)
         return expr
 
-    def _lower(self, term: Term) -> ir.Expr:
-        values = self.algebra.of(term[0]) if len(term) == 1 else self.algebra.values(term)
-        if values.numbers and values.numbers is not EVERYTHING.numbers:
-            for shape, only in values.numbers:
-                self.context.spend_once(only or shape, len(only) if only else _WORK_OF_A_RANGE)
-        if not values.objects and not values.arrays:
-            return values.lowered_scalars or self._scalars(values, term)
+    def _containers(self, values: Values, term: Term) -> ir.Expr:
         lowered = self._lowered
         if values in lowered:
             if (expr := lowered[values]) is None:  # it contains itself

@@ -169,6 +169,9 @@ class Values:
         listed = all(each.only for each in self.numbers) and all(each.only for each in self.strings)
         return listed and not self.arrays and not self.objects
 
+    def with_scalars(self, numbers: tuple[Numbers, ...], strings: tuple[Strings, ...]) -> Values:
+        return Values(self.constants, numbers, strings, self.arrays, self.objects)
+
     def with_arrays(self, *arrays: Arrays) -> Values:
         return Values(self.constants, self.numbers, self.strings, arrays, self.objects)
 
@@ -178,7 +181,7 @@ class Values:
 
 EVERYTHING = Values(NULL | FALSE | TRUE, (Numbers(),), (Strings(),), (Arrays(),), (Objects(),))
 NOTHING = Values()
-EVERY_KEY = Keys(inverted=True)
+EVERY_KEY, NO_KEYS = Keys(inverted=True), Keys()
 
 
 def join(*parts: Values) -> Values:
