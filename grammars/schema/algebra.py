@@ -16,7 +16,6 @@ from ..limits import DEFAULT_LIMITS
 from . import containers, scalars
 from .containers import ContainerReader, failing_arrays, failing_objects
 from .context import Context
-from .documents import NEVER, ONLY_REF, REFERENCES, Documents, Subschema, Term, both, term_of
 from .drafts import (
     APPLICATORS,
     ARRAY_KEYWORDS,
@@ -26,6 +25,7 @@ from .drafts import (
     STRING_KEYWORDS,
 )
 from .overlaps import overlapping_pairs
+from .resolver import NEVER, ONLY_REF, REFERENCES, Resolver, Subschema, Term, both, term_of
 from .sets import Sets, TooManyBranches, Unfinished
 from .shapes import (
     EVERY_KEY,
@@ -50,10 +50,10 @@ _scalars: Cache[Any, Values] = Cache()
 
 
 class Algebra(Sets):
-    def __init__(self, documents: Documents, context: Context) -> None:
+    def __init__(self, resolver: Resolver, context: Context) -> None:
         super().__init__(context)
-        self.documents = documents
-        self._containers = ContainerReader(documents, context, self.values)
+        self.resolver = resolver
+        self._containers = ContainerReader(resolver, context, self.values)
         self._terms: dict[tuple[Term, frozenset[Subschema]], Values] = {self._key(()): EVERYTHING}
         self._special: dict[tuple[Subschema, bool, tuple[str, ...]], Values] = {}
         self._unfinished: set[Subschema] = set()
@@ -122,7 +122,7 @@ class Algebra(Sets):
 
     def release(self) -> None:
         """Undo the reference cycles. Left to the garbage collector, they make it stall the whole process."""
-        self.documents.release()
+        self.resolver.release()
         del self._containers
 
     def give_up_branches(self, pointer: str) -> None:
@@ -186,23 +186,23 @@ class Algebra(Sets):
     def _exactly(self, schema: Subschema, keyword: str, value: Any) -> Subschema:
         if id(value) not in self._invented:
             self.context.spend(8 + 4 * len(value))
-            self._invented[id(value)] = self.documents.invent(schema, containers.exactly(value), keyword)
+            self._invented[id(value)] = self.resolver.invent(schema, containers.exactly(value), keyword)
         return self._invented[id(value)]
 
     def _part(self, schema: Subschema, keyword: str) -> Subschema:
         if keyword in REFERENCES:
-            return self.documents.target(schema, keyword)
-        return self.documents.child(schema, schema.raw.get(keyword, True), keyword)
+            return self.resolver.target(schema, keyword)
+        return self.resolver.child(schema, schema.raw.get(keyword, True), keyword)
 
     def parts(self, schema: Subschema, keyword: str) -> list[Subschema]:
         """The subschemas under a reference, or under a keyword that has a list of them."""
         if keyword in REFERENCES:
-            return [self.documents.target(schema, keyword)]
+            return [self.resolver.target(schema, keyword)]
         parts = schema.raw[keyword]
         if type(parts) is not list or not parts:
             raise schema.malformed(keyword, "an array of one or more schemas")
         self.context.spend(len(parts))
-        return [self.documents.child(schema, part, keyword, index) for index, part in enumerate(parts)]
+        return [self.resolver.child(schema, part, keyword, index) for index, part in enumerate(parts)]
 
     def _dependencies(self, schema: Subschema, keyword: str) -> Iterator[tuple[str, Subschema | Objects]]:
         for name, needed in containers.named(schema, keyword).items():
@@ -210,16 +210,16 @@ class Algebra(Sets):
                 formula = containers.implication(name, containers.names(schema, needed, keyword, name))
                 yield name, Objects(conditions=(formula,))
             else:
-                yield name, self.documents.child(schema, needed, keyword, name)
+                yield name, self.resolver.child(schema, needed, keyword, name)
 
     def _passing(
         self, schema: Subschema, tracking: bool, given: tuple[str, ...] = (), with_unevaluated: bool = True
     ) -> Values:
         keywords = schema.keywords
         if keywords == ONLY_REF:
-            return self.of(self.documents.target(schema, "$ref"), tracking, given)
+            return self.of(self.resolver.target(schema, "$ref"), tracking, given)
         if not keywords.isdisjoint(_NEGATING):
-            self.documents.expect_negation()
+            self.resolver.expect_negation()
         inner_tracking = tracking or not keywords.isdisjoint(_UNEVALUATED)
         values = self._own(schema, inner_tracking)
         if given:
@@ -278,7 +278,7 @@ class Algebra(Sets):
 
     def _is_one_of(self, schema: Subschema) -> bool:
         if schema.keywords == ONLY_REF:
-            schema = self.documents.target(schema, "$ref")
+            schema = self.resolver.target(schema, "$ref")
         return "oneOf" in schema.keywords and not schema.negated
 
     def _any_subset(self, branches: list[Values]) -> Values:
@@ -326,7 +326,7 @@ class Algebra(Sets):
             return shape
         other = self._part(schema, "unevaluatedItems")
         if shape.evaluated:
-            other = self.documents.invent(schema, {"anyOf": [other, *shape.evaluated]}, "unevaluatedItems")
+            other = self.resolver.invent(schema, {"anyOf": [other, *shape.evaluated]}, "unevaluatedItems")
         term = term_of(other)
         prefix = [
             item if i < shape.num_evaluated else both(item, term) for i, item in enumerate(shape.prefix)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from .. import ir
 from ..ir import rx
 from . import numbers
-from .documents import NEVER
 from .layout import CONSTANTS, quoted, string_terminal
+from .resolver import NEVER
 from .shapes import Arrays, Values
 
 if TYPE_CHECKING:

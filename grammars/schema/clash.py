@@ -8,8 +8,8 @@ from .. import ir
 from ..errors import GrammarError, TooManyStatesError, UnsatisfiableError
 from ..ir.program import encode_regex, flatten
 from ..runtime import explain
-from .documents import NEVER, Subschema, Term, brief, term_of
 from .lower import Lowering
+from .resolver import NEVER, Subschema, Term, brief, term_of
 
 _MAX_PLAIN_DEPTH = 16
 _MAX_PROBES = 100

@@ -10,7 +10,7 @@ from .. import ir
 from ..errors import GrammarError
 from ..ir import rx
 from .context import Context
-from .documents import ANY, NEVER, Documents, Subschema, Term, term_of
+from .resolver import ANY, NEVER, Resolver, Subschema, Term, term_of
 from .scalars import count, pattern_language
 from .shapes import (
     EVERY_KEY,
@@ -67,8 +67,8 @@ def exactly(value: list[Any] | dict[str, Any]) -> dict[str, Any]:
 
 
 class ContainerReader:
-    def __init__(self, documents: Documents, context: Context, values: Callable[[Term], Values]) -> None:
-        self._child = documents.child
+    def __init__(self, resolver: Resolver, context: Context, values: Callable[[Term], Values]) -> None:
+        self._child = resolver.child
         self._context = context
         self._values = values
 

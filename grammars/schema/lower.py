@@ -10,9 +10,9 @@ from ..errors import GrammarError, TooManyStatesError
 from .algebra import Algebra
 from .arrays import lower_array
 from .context import Context
-from .documents import NEVER, Documents, Subschema, Term, both, term_of
 from .layout import LAYOUTS, spell_scalars
 from .objects import lower_object
+from .resolver import NEVER, Resolver, Subschema, Term, both, term_of
 from .sets import TooManyBranches, Unfinished
 from .shapes import EVERYTHING, Values
 
@@ -26,8 +26,8 @@ class Lowering:
     ) -> None:
         self.context = context
         self.layout = LAYOUTS[context.options.whitespace]
-        self.algebra = Algebra(Documents(schema, registry, dynamic, context), context)
-        self.root = term_of(self.algebra.documents.root)
+        self.algebra = Algebra(Resolver(schema, registry, dynamic, context), context)
+        self.root = term_of(self.algebra.resolver.root)
         self._lowered: dict[Values, ir.Expr | None] = {}
         if not context.closes_objects:
             self._lowered[EVERYTHING] = self.layout.any_value

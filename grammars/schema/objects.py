@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .. import ir
 from ..ir import rx
 from .context import Context
-from .documents import ANY, NEVER, Subschema, Term, both
 from .layout import ANY_STRING, quoted
+from .resolver import ANY, NEVER, Subschema, Term, both
 from .shapes import FIT, HAS, Formula, Keys, Language, Objects
 
 if TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """A forgiving look at a schema, for prompts and partial values. Nothing is enforced from here.
 
-References lead where they do for the mask, since both ask `Documents`. A malformed part is any value.
+References lead where they do for the mask, since both ask the `Resolver`.
+A malformed part stands for any value.
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ from typing import Any
 
 from ..errors import GrammarError
 from .context import Context, Options
-from .documents import REFERENCES, Documents, Subschema
 from .drafts import KEYWORDS, SCALAR_KEYWORDS
+from .resolver import REFERENCES, Resolver, Subschema
 
 _HOLDS_SCHEMAS = {"allOf", "anyOf", "oneOf", "then", "else", "items", "prefixItems", "additionalItems"}
 _HOLDS_SCHEMAS |= {"additionalProperties", "propertyNames"}
@@ -23,9 +24,9 @@ class Outline:
     """For one thread at a time."""
 
     def __init__(self, schema: Any, registry: Mapping[str, Any] | None, options: Options) -> None:
-        self._documents = Documents(schema, registry, True, Context(options))
+        self._resolver = Resolver(schema, registry, True, Context(options))
         self._read: dict[Subschema, dict[str, Any]] = {}
-        self.root = self._documents.root
+        self.root = self._resolver.root
 
     def read(self, schema: Any) -> dict[str, Any]:
         """A subschema's keywords, with each child ready to be read, and a reference's target as `$ref`."""
@@ -52,8 +53,8 @@ class Outline:
     def _child(self, parent: Subschema, raw: Any, reference: str | None = None) -> Subschema | bool:
         try:
             if reference:
-                return self._documents.target(parent, reference)
-            return self._documents.child(parent, raw) if isinstance(raw, dict) else raw is not False
+                return self._resolver.target(parent, reference)
+            return self._resolver.child(parent, raw) if isinstance(raw, dict) else raw is not False
         except GrammarError:  # in a part that no value reaches
             return True
 

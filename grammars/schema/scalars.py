@@ -15,9 +15,9 @@ from ..limits import DEFAULT_LIMITS
 from ..regex import parse_pattern
 from . import numbers
 from .context import Context
-from .documents import Subschema, brief
 from .drafts import NUMBER_KEYWORDS, SCALAR_KEYWORDS, STRING_KEYWORDS, lookalike
 from .formats import FORMATS
+from .resolver import Subschema, brief
 from .shapes import EVERYTHING, FALSE, NULL, TRUE, Language, Numbers, Strings, Values, join
 
 _TYPES = {

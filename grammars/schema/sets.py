@@ -12,8 +12,8 @@ from typing import Any
 
 from .. import ir
 from .context import Context
-from .documents import NEVER, Subschema, Term, both, term_of
 from .drafts import SCALAR_KEYWORDS
+from .resolver import NEVER, Subschema, Term, both, term_of
 from .shapes import (
     EVERYTHING,
     FIT,

@@ -14,8 +14,8 @@ from .. import ir
 from ..ir import rx
 from ..ir.program import encode_regex
 from ..runtime import explain
-from .documents import ANY, NEVER, Subschema, Term, both
 from .numbers import ALL_NUMBERS, Number, NumberShape
+from .resolver import ANY, NEVER, Subschema, Term, both
 
 NULL, FALSE, TRUE = 1, 2, 4
 

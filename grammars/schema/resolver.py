@@ -113,7 +113,7 @@ def brief(value: Any) -> str:
     return f"{value!r:.60}"
 
 
-class Documents:
+class Resolver:
     def __init__(self, raw: Any, registry: Mapping[str, Any] | None, dynamic: bool, context: Context) -> None:
         self._context = context
         self._max_depth = context.limits.max_depth
