@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent
 # Parts that are not listed (or do not exist) are held only to the rule on cycles.
 LAYERS = {
     "": "grammars overlap decoding integrations",
-    "grammars": "_core pickling errors limits cache turns json_input ir vocab runtime grammar"
+    "grammars": "_core pickling errors limits cache turns json_input json_scan ir vocab runtime grammar"
     " text regex cfg types schema tags xgrammar compile",
     "decoding": "results sampling prompts procedures compiling engine models answers generator tasks",
 }
