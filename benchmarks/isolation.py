@@ -130,9 +130,8 @@ def main():
         print("beside                 p50 ms  p99 ms  p99 over alone")
         for name, seconds in gaps.items():
             p50, p99 = np.percentile(seconds, [50, 99])
-            print(
-                f"{name:22} {p50 * 1e3:6.1f}  {p99 * 1e3:6.1f}  {p99 / np.percentile(gaps['nothing'], 99):14.2f}"
-            )
+            growth = p99 / np.percentile(gaps["nothing"], 99)
+            print(f"{name:22} {p50 * 1e3:6.1f}  {p99 * 1e3:6.1f}  {growth:14.2f}")
         print(f"a call behind 130 rows starts in step {steps_behind_a_job(llm, 130)} after a row comes free")
 
 

@@ -63,26 +63,27 @@ class Replay:
 
     def __init__(self, device):
         self.device, self.texts, self.num_rows = device, {}, 0
+        self._replay_seconds = 0.0  # no real step has that work, so it counts towards the launch
         self._sampler, self._kernel = Sampler(device, (0,)), torch.zeros(8)
 
     def forward(self, batch):
         self.device.occupy(STEP_SECONDS)
         self.num_rows += len(batch.rows)
-        until = time.thread_time() + LAUNCH_SECONDS
+        until = time.thread_time() + LAUNCH_SECONDS - self._replay_seconds
         while time.thread_time() < until:  # each call lets go of the GIL, as a launch does
             self._kernel.zero_()
         return self._kernel
 
     def sample(self, logits, predictions, masks):
-        self._sampler.sample(
-            torch.zeros(len(predictions), 32), predictions, None if masks is None else masks[:, :1]
-        )
-        texts = self.texts
-        return Samples(
-            self.device.upload(
-                [texts[prediction.row.sequence][prediction.position] for prediction in predictions]
-            )
-        )
+        count = len(predictions.slots)
+        self._sampler.sample(torch.zeros(count, 32), predictions, None if masks is None else masks[:, :1])
+        start = time.thread_time()
+        tokens, texts = [0] * count, self.texts
+        for sequence, at in predictions.plain.items():
+            tokens[at] = texts[sequence][len(sequence.text.tokens)]
+        samples = Samples(self.device.upload(tokens))
+        self._replay_seconds = time.thread_time() - start
+        return samples
 
 
 def measure(vocabulary, batch, num_steps, jobs, overlap):
@@ -99,12 +100,12 @@ def measure(vocabulary, batch, num_steps, jobs, overlap):
         tokens, compiled = next(jobs)
         sequence = Sequence(Text(tokens[:1], SAMPLING, vocabulary, 1 << 20), SAMPLING)
         sequence.matcher, sequence.on_finish = compiled and compiled.matcher(), finished.append
-        replay.texts[sequence] = [*tokens, 0]  # the step that a stop wastes samples too
+        replay.texts[sequence] = tokens
         engine.add(sequence)
         return len(tokens)
 
     # Enough wait to keep the batch full, even if two tokens in three are forced.
-    for _ in range(batch):
+    for _ in range(2 * batch + 2):
         submit()
     num_tokens = 0
     while num_tokens < 3 * batch * (num_steps + 30):
@@ -118,7 +119,7 @@ def measure(vocabulary, batch, num_steps, jobs, overlap):
     seconds = (time.perf_counter() - start) / num_steps
     assert len(list(engine.seats)) > batch, "the jobs ran out"
     for sequence in finished:
-        assert sequence.text.tokens == replay.texts[sequence][:-1], sequence.text.error
+        assert sequence.text.tokens == replay.texts[sequence], sequence.text.error
     return seconds, replay.num_rows / (batch * num_steps)
 
 
@@ -199,6 +200,7 @@ def main():
     parser.add_argument("--plot")
     add_data_argument(parser)
     arguments = parser.parse_args()
+    torch.set_num_threads(1)  # its idle threads would spin on the core that the pool needs
     found = list(
         itertools.islice(workload(load_cases(arguments.data)), arguments.warm_up + arguments.schemas)
     )

@@ -109,7 +109,7 @@ def assemble(
     elif draft == "lookup":
         drafter = PromptLookup(scheduler, lookahead, recorder, stops, draft_tokens)
     # What to compute next cannot be planned around an unseen token with drafts, or without pages.
-    may_run_ahead = overlap and paged and drafter is None
+    may_run_ahead = overlap and device.is_asynchronous and paged and drafter is None
     capacity = num_pages * PAGE_SIZE
     return Parts(
         engine=Engine(

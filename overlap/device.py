@@ -32,6 +32,9 @@ class _Done:
 class Device:
     """A device on which a copy is over when its call returns: the CPU, and any accelerator but CUDA."""
 
+    is_asynchronous = False
+    """Whether the host gets ahead of the work that it has queued."""
+
     def __init__(self, torch_device: torch.device | str = "cpu") -> None:
         self.torch_device = torch.device(torch_device)
 
@@ -66,6 +69,8 @@ class Device:
 
 class CudaDevice(Device):
     """No call blocks the host. torch keeps a pinned tensor's memory until the copies that use it are over."""
+
+    is_asynchronous = True
 
     def __init__(self, torch_device: torch.device | str) -> None:
         super().__init__(torch_device)

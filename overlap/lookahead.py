@@ -82,7 +82,7 @@ class Lookahead:
             return
         values = tokens.arrays[0] if isinstance(tokens, Download) else np.array(tokens, dtype=np.int64)
         self._native.submit(slots, sources, values[None])
-        if isinstance(tokens, Download):
+        if isinstance(tokens, Download) and not tokens.is_ready:
             self._relayed = self._relay.submit(partial(self._start_on_landing, tokens))
         else:
             self._native.start()
@@ -108,19 +108,14 @@ class Lookahead:
     def _start_on_landing(self, tokens: Download) -> None:
         tokens.wait()
         self._native.start()
-        self._wait(_core.Goal.TEXTS)
-
-    def _wait(self, goal: _core.Goal) -> None:
-        """The tokenizer is Python's, so whoever waits cuts the forced texts that the pool has not met."""
-        while uncut := self._native.wait(goal, int(self.patience_seconds * 1e9)):
-            cuts = [(slot, self._encoded(slot, cut_after, before, text)) for slot, before, text in uncut]
-            self._native.resume(cuts)
 
     def _collect(self, goal: _core.Goal) -> None:
         relayed, self._relayed = self._relayed, None
         if relayed is not None:
             relayed.result()
-        self._wait(goal)
+        # The tokenizer is Python's, so the waiter cuts the forced texts that the pool has not met before.
+        while uncut := self._native.wait(goal, int(self.patience_seconds * 1e9)):
+            self._native.resume([(slot, self._encoded(slot, cut_after, *texts)) for slot, *texts in uncut])
         news, late = self._native.take_news()
         self.late = set(late)
         for slot, forced, has_stopped, must_stop, completion, failure in news:

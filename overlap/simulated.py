@@ -40,6 +40,8 @@ class _Moment:
 class SimulatedDevice(Device):
     """`occupy` stands for a kernel's running time. Copies in take `bytes_per_second`, like PCIe 4."""
 
+    is_asynchronous = True
+
     def __init__(self, bytes_per_second: float = 20e9) -> None:
         super().__init__("cpu")
         self.bytes_per_second = bytes_per_second

@@ -51,16 +51,32 @@ class Batch:
 
 @dataclass(slots=True)
 class Prediction:
-    """What one row of logits is for: the token at `position` of `row`'s sequence."""
+    """A row of logits that is for the token at `position` of `row`'s sequence."""
 
     row: Row
     position: int
-    slot: int
-    """Whose mask it is sampled under."""
     known: int = -1
     """The token, if it is not sampled but only scored."""
-    counts: bool = True
-    """False if the logits have turned out to be of no use."""
+
+
+@dataclass(slots=True)
+class Predictions:
+    """What each row of a step's logits is for, by its index. A row that is in neither table is of no use."""
+
+    slots: list[int] = field(default_factory=list)
+    """Whose mask each is sampled under."""
+    plain: dict[Sequence, int] = field(default_factory=dict)
+    """Sequences that only want their likeliest allowed token. Most do, so they cost no object each."""
+    others: dict[int, Prediction] = field(default_factory=dict)
+
+    def add(self, slot: int, prediction: Prediction | None) -> None:
+        if prediction is not None:
+            self.others[len(self.slots)] = prediction
+        self.slots.append(slot)
+
+    def sampled(self) -> dict[Sequence, int]:
+        """Where each sequence's next token is. For a step without guesses."""
+        return self.plain | {each.row.sequence: at for at, each in self.others.items() if each.known < 0}
 
 
 class Runner(Protocol):

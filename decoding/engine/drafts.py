@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...overlap.lookahead import UNCONSTRAINED, Lookahead
-from .batch import Batch, Guess, Prediction, Row, Runner
+from .batch import Batch, Guess, Prediction, Predictions, Row, Runner
 from .sampler import NO_TOKEN, Sampler
 from .scheduler import Scheduler
 from .statistics import Recorder
@@ -119,8 +119,10 @@ class DraftModel(Drafter):
             if not rows:
                 return
             self.lookahead.wait_for_masks()
-            predictions = [Prediction(row, row.end, _last_slot(row)) for row in rows]
-            with self.lookahead.masks(max(prediction.slot for prediction in predictions)) as masks:
+            predictions = Predictions()
+            for row in rows:
+                predictions.add(_last_slot(row), Prediction(row, row.end))
+            with self.lookahead.masks(max(predictions.slots)) as masks:
                 tokens = self.sampler.sample(logits, predictions, masks).tokens.tolist()
             rows = self._guess([pair for pair in zip(rows, tokens, strict=True) if pair[1] != NO_TOKEN])
             if rows:

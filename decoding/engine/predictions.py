@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from ...overlap.lookahead import UNCONSTRAINED, Lookahead
-from .batch import Prediction, Row
+from .batch import Prediction, Predictions, Row
 
 
-def predictions_of(rows: list[Row], lookahead: Lookahead) -> list[Prediction]:
+def predictions_of(rows: list[Row], lookahead: Lookahead) -> Predictions:
     """One for each wanted position. Since it was planned, a text may have grown, ended or stalled."""
-    predictions, late = [], lookahead.late
+    predictions, late = Predictions(), lookahead.late
+    slots, plain = predictions.slots, predictions.plain
     for row in rows:
         sequence = row.sequence
         text = sequence.text
-        is_next = row.end == len(text.tokens) == sequence.table.num_computed
-        if is_next and len(row.wanted) == 1 and text.ending is None and sequence.slot not in late:
-            predictions.append(
-                Prediction(row, row.end, sequence.slot)
-            )  # nearly every row, so it is spared the rest
+        if not sequence.is_plain or row.guesses or not row.wanted or sequence.slot in late:
+            _add_any(row, lookahead, predictions)
+        elif row.end == len(text.tokens) == sequence.table.num_computed and text.ending is None:
+            plain[sequence] = len(slots)
+            slots.append(sequence.slot)
         else:
-            predictions += _unusual_predictions(row, lookahead)
+            slots.append(UNCONSTRAINED)
     return predictions
 
 
-def _unusual_predictions(row: Row, lookahead: Lookahead) -> list[Prediction]:
+def _add_any(row: Row, lookahead: Lookahead, predictions: Predictions) -> None:
     sequence, text, table = row.sequence, row.sequence.text, row.sequence.table
     has_pages = table.num_computed > row.start  # or it has since been preempted, or has retired
     is_late = sequence.slot in lookahead.late
@@ -41,18 +42,14 @@ def _unusual_predictions(row: Row, lookahead: Lookahead) -> list[Prediction]:
             lookahead.close(guess.slot)
     row.guesses = tuple(kept)
 
-    predictions = []
     for position in (at + 1 for at in row.wanted):
         if position in slots:
-            predictions.append(Prediction(row, position, slots[position]))
+            predictions.add(slots[position], Prediction(row, position))
         elif has_pages and sequence.scores is not None and position in sequence.scores.due:
-            predictions.append(Prediction(row, position, UNCONSTRAINED, text.tokens[position]))
+            predictions.add(UNCONSTRAINED, Prediction(row, position, text.tokens[position]))
         elif sequence.scores is not None and len(text.tokens) < position < max(slots, default=0):
-            predictions.append(
-                Prediction(row, position, UNCONSTRAINED, row.draft[position - len(text.tokens)])
-            )
+            predictions.add(UNCONSTRAINED, Prediction(row, position, row.draft[position - len(text.tokens)]))
         else:
-            predictions.append(Prediction(row, position, UNCONSTRAINED, counts=False))
+            predictions.add(UNCONSTRAINED, None)
             if is_late:  # these logits will be wanted again
                 table.num_computed = min(table.num_computed, position - 1)
-    return predictions

@@ -18,7 +18,7 @@ import torch
 from ...overlap.apply import apply_mask
 from ...overlap.device import Device
 from ..sampling import Sampling
-from .batch import Prediction
+from .batch import Prediction, Predictions
 
 NO_TOKEN = -1
 """Sampled from logits that have a NaN, an infinity, or nothing finite."""
@@ -41,43 +41,35 @@ class Sampler:
         self._upload = device.upload
         self._stop_tokens = stop_tokens
 
-    def sample(
-        self, logits: torch.Tensor, predictions: list[Prediction], masks: torch.Tensor | None
-    ) -> Samples:
+    def sample(self, logits: torch.Tensor, predictions: Predictions, masks: torch.Tensor | None) -> Samples:
         """One token for each row, under the row of `masks` that its slot names. Overwrites `logits`."""
-        logits = logits.float().contiguous()
-        sequences = [prediction.row.sequence for prediction in predictions]
-        scored = [index for index, sequence in enumerate(sequences) if sequence.scores is not None]
-        logprobs = logits[self._upload(scored)].log_softmax(-1) if scored else None
-        shaped = [index for index, sequence in enumerate(sequences) if not sequence.sampling.is_plain]
-        self._penalize(logits, predictions, shaped)
+        logits, others = logits.float().contiguous(), predictions.others
+        scored = {at: each for at, each in others.items() if each.row.sequence.scores is not None}
+        logprobs = logits[self._upload([*scored])].log_softmax(-1) if scored else None
+        self._penalize(logits, others)
         if masks is not None:
-            apply_mask(
-                logits, masks.index_select(0, self._upload([prediction.slot for prediction in predictions]))
-            )
-        self._hold_back_stops(logits, predictions, shaped)
+            apply_mask(logits, masks.index_select(0, self._upload(predictions.slots)))
+        self._hold_back_stops(logits, others)
         best, tokens = logits.max(-1)
-        if random := [index for index in shaped if sequences[index].sampling.temperature >= _MIN_TEMPERATURE]:
-            rows = self._upload(random)
-            tokens[rows] = self._draw(
-                logits[rows] - best[rows, None], [predictions[index] for index in random]
-            )
+        if random := {
+            at: it for at, it in others.items() if it.row.sequence.sampling.temperature >= _MIN_TEMPERATURE
+        }:
+            rows = self._upload([*random])
+            tokens[rows] = self._draw(logits[rows] - best[rows, None], [*random.values()])
         tokens.masked_fill_(~best.isfinite(), NO_TOKEN)
         if logprobs is None:
             return Samples(tokens)
-        rows = self._upload(scored)
-        scores = self._score(logprobs, tokens[rows], [predictions[index] for index in scored])
+        rows = self._upload([*scored])
+        scores = self._score(logprobs, tokens[rows], [*scored.values()])
         tokens[rows] = tokens[rows].masked_fill(scores[0].isnan(), NO_TOKEN)
         return Samples(tokens, scores)
 
-    def _hold_back_stops(
-        self, logits: torch.Tensor, predictions: list[Prediction], indices: list[int]
-    ) -> None:
+    def _hold_back_stops(self, logits: torch.Tensor, predictions: dict[int, Prediction]) -> None:
         """Before `min_tokens`, unless nothing else is allowed."""
         early = [
-            i
-            for i in indices
-            if _num_written(predictions[i]) < predictions[i].row.sequence.sampling.min_tokens
+            at
+            for at, each in predictions.items()
+            if _num_written(each) < each.row.sequence.sampling.min_tokens
         ]
         if early:
             rows, stops = self._upload(early), self._upload(self._stop_tokens)
@@ -85,17 +77,15 @@ class Sampler:
             others = logits[rows].index_fill_(1, stops, -math.inf).amax(-1, keepdim=True)
             logits[rows[:, None], stops] = stopping.masked_fill(others > -math.inf, -math.inf)
 
-    def _penalize(self, logits: torch.Tensor, predictions: list[Prediction], indices: list[int]) -> None:
+    def _penalize(self, logits: torch.Tensor, predictions: dict[int, Prediction]) -> None:
         places: list[tuple[int, int]] = []
         amounts: list[tuple[float, float]] = []
         width = logits.shape[1]
-        for index in indices:
-            row = predictions[index].row
+        for index, prediction in predictions.items():
+            row = prediction.row
             sampling, text = row.sequence.sampling, row.sequence.text
             if sampling.has_penalty:
-                counts = Counter(
-                    [*text.tokens[text.num_prompt :], *row.draft][: _num_written(predictions[index])]
-                )
+                counts = Counter([*text.tokens[text.num_prompt :], *row.draft][: _num_written(prediction)])
                 prompt = text.tokens[: text.num_prompt] if sampling.repetition_penalty != 1 else []
                 for token in {*prompt, *counts}:
                     if token >= width:  # some models read tokens that they cannot write

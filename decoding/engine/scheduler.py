@@ -46,12 +46,23 @@ class Scheduler:
         self._budget = self._max_step_tokens
         num_running = len(self._running)
         for sequence in list(self._running):
-            if self._budget <= 0 or not sequence.table.pages:  # preempting takes from the list's end
+            table = sequence.table
+            start, source = table.num_computed, unseen.get(sequence, -1)
+            if (
+                source >= 0
+                and 0 < start % PAGE_SIZE < PAGE_SIZE - 1
+                and start < sequence.text.quiet_until
+                and self._budget > 0
+            ):
+                # One token that neither begins nor fills a page is most of the work, so it is spared the
+                # rest.
+                batch.rows.append(Row(sequence, start, start + 1, [start], source))
+                table.num_computed += 1
+                self._budget -= 1
+            elif self._budget <= 0 or not table.pages:  # preempting takes from the list's end
                 break
-            if sequence.slot not in late:
-                row = self._plan(sequence, unseen.get(sequence, -1))
-                if row is not None and self._reserve(row):
-                    batch.rows.append(row)
+            elif sequence.slot not in late and (row := self._plan(sequence, source)) and self._reserve(row):
+                batch.rows.append(row)
         if self._waiting and len(self._running) == num_running:
             for sequence in self._in_order_of_admission():
                 if self._budget <= 0 or len(self._running) >= self._sequence_limit:

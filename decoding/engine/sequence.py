@@ -62,6 +62,9 @@ class Sequence:
     timings: Timings = field(default_factory=Timings)
     is_retired: bool = False
 
+    def __post_init__(self) -> None:
+        self.is_plain = self.sampling.is_plain and self.scores is None
+
     @property
     def next_logit(self) -> int:
         """The first position whose logits are wanted, to score the token after it or to sample one."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...overlap.lookahead import Lookahead
 from .pages import PagePool
-from .sequence import Sequence, Timings
+from .sequence import Sequence
 
 WINDOW = 65_536
 MAX_TRACE_EVENTS = 500_000
@@ -83,13 +83,15 @@ class Recorder:
         self.output_tokens += len(text.tokens) - text.num_prompt
         self.jumped_tokens += text.num_jumped
 
-    def time_token(self, timings: Timings, now: float) -> None:
-        if not timings.first_token:
-            timings.first_token = now
-            self.first_token_times.append(now - timings.arrival)
-        elif now > timings.last_token:
-            self.token_gaps.append(now - timings.last_token)
-        timings.last_token = now
+    def time_tokens(self, sequences: Iterable[Sequence], now: float) -> None:
+        for sequence in sequences:
+            timings = sequence.timings
+            if not timings.first_token:
+                timings.first_token = now
+                self.first_token_times.append(now - timings.arrival)
+            elif now > timings.last_token:
+                self.token_gaps.append(now - timings.last_token)
+            timings.last_token = now
 
     @contextmanager
     def waiting_for(self, what: str, lookahead: Lookahead) -> Iterator[None]:

@@ -13,6 +13,7 @@ import time
 from collections import deque
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -20,7 +21,7 @@ from ...overlap.device import Device
 from ...overlap.handover import Download
 from ...overlap.lookahead import UNCONSTRAINED, Lookahead, Outcome
 from ..results import TokenLogprob
-from .batch import Batch, Prediction, Row, Runner
+from .batch import Batch, Prediction, Predictions, Row, Runner
 from .drafts import Drafter
 from .predictions import predictions_of
 from .sampler import NO_TOKEN, Sampler
@@ -29,6 +30,7 @@ from .seats import Seats
 from .sequence import Sequence
 from .statistics import Recorder
 
+_MAX_ROWS_TO_WAIT_FOR = 32  # an idle accelerator waits for this many rows' forced text, to save them a pass
 _STOPPED = Outcome(has_stopped=True)
 _PATIENCE_SHARE = 0.25  # of a quick step's time: how long one row may keep the others waiting
 _MIN_PATIENCE_SECONDS, _MAX_PATIENCE_SECONDS = 0.001, 0.05
@@ -38,7 +40,7 @@ _MIN_PATIENCE_SECONDS, _MAX_PATIENCE_SECONDS = 0.001, 0.05
 class _Samples:
     """A step's samples, on the device and on their way from it."""
 
-    predictions: list[Prediction]
+    predictions: Predictions
     tokens: torch.Tensor
     download: Download
 
@@ -84,10 +86,11 @@ class Engine:
                 self._retire(sequence)
 
     def step(self) -> None:
-        if self.may_run_ahead and self._samples is not None and not self._samples.download.is_ready:
-            self._step_ahead(self._samples)
-        else:
+        last = self._samples if self.may_run_ahead else None
+        if last is None or (len(last.predictions.slots) <= _MAX_ROWS_TO_WAIT_FOR and last.download.is_ready):
             self._step_in_turn()
+        else:
+            self._step_ahead(last)
 
     def _step_in_turn(self) -> None:
         """The last tokens are on the host, so the text that they force joins this forward pass."""
@@ -107,23 +110,20 @@ class Engine:
 
         A stop or a forced run is then found one step late, and that row's extra logits go unused.
         """
-        unseen = {
-            prediction.row.sequence: at
-            for at, prediction in enumerate(last.predictions)
-            if prediction.counts and prediction.known < 0
-        }
+        unseen = last.predictions.sampled()
         self._submit(unseen, last.download)
         batch = self.scheduler.next_batch(self.lookahead.late, unseen)
         batch.sampled = last.tokens
         logits = self._forward(batch)  # the pool accepts, jumps and fills meanwhile
         self._receive_samples()
+        self._receive_texts()
         self._receive_masks()
         self._sample(batch, logits)
 
     def _submit(self, sampled: dict[Sequence, int], tokens: Download | list[int]) -> None:
         """The step's one call to the pool: the sequences that have sampled, and those that now get a seat."""
         sources = sampled.values() if isinstance(tokens, Download) else range(len(tokens))
-        rows = {sequence.slot: source for sequence, source in zip(sampled, sources, strict=True)}
+        rows = dict(zip([sequence.slot for sequence in sampled], sources, strict=True))
         while (sequence := self.seats.next_in_line()) is not None and self._seat(sequence):
             rows[sequence.slot] = -1
         rows.pop(UNCONSTRAINED, None)
@@ -162,9 +162,9 @@ class Engine:
 
     def _sample(self, batch: Batch, logits: torch.Tensor | None) -> None:
         start = time.monotonic_ns()
-        if logits is None or not (predictions := predictions_of(batch.rows, self.lookahead)):
+        if logits is None or not (predictions := predictions_of(batch.rows, self.lookahead)).slots:
             return
-        highest = max([prediction.slot for prediction in predictions])
+        highest = max(predictions.slots)
         try:
             with nullcontext() if highest == UNCONSTRAINED else self.lookahead.masks(highest) as masks:
                 tokens, scores = self.sampler.sample(logits, predictions, masks)
@@ -181,36 +181,51 @@ class Engine:
         start = time.monotonic_ns()
         tokens, *scores = (array.tolist() for array in samples.download.wait())
         self.recorder.span("wait for tokens", start, time.monotonic_ns())
-        self._sampled_at = time.perf_counter()
+        predictions, self._sampled_at = samples.predictions, time.perf_counter()
+        sampled = {
+            sequence: tokens[at] for sequence, at in predictions.plain.items() if not sequence.is_retired
+        }
+        self._receive_others(predictions.others, tokens, scores, sampled)
+        if NO_TOKEN in tokens:
+            for sequence in [sequence for sequence, token in sampled.items() if token == NO_TOKEN]:
+                del sampled[sequence]
+                self._recompute_or_fail(sequence)
+        if self.drafter is not None:
+            self.drafter.discard_guesses()
+        self.recorder.time_tokens(sampled, self._sampled_at)
+        self._pending |= sampled
+        return sampled
+
+    def _receive_others(
+        self,
+        predictions: dict[int, Prediction],
+        tokens: list[int],
+        scores: list[Any],
+        sampled: dict[Sequence, int],
+    ) -> None:
+        """Keep scores and accept right guesses. Each sequence's last sample goes into `sampled`."""
         scored = zip(*scores, strict=True)
-        sampled: dict[Sequence, int] = {}
         broken: dict[Sequence, None] = {}
-        for prediction, token in zip(samples.predictions, tokens, strict=True):
-            sequence = prediction.row.sequence
+        for at, prediction in predictions.items():
+            row, sequence, token = prediction.row, prediction.row.sequence, tokens[at]
             score = None if sequence.scores is None else next(scored)
-            if (
-                not prediction.counts
-                or sequence.is_retired
-                or prediction.position > len(sequence.text.tokens)
-            ):
+            if sequence.is_retired or prediction.position > len(sequence.text.tokens):
                 continue
             if token == NO_TOKEN:
                 broken[sequence] = None
                 continue
             if score is not None:
                 self._keep_score(prediction, token, *score)
-            if prediction.known >= 0 or sequence.is_retired or sequence.text.ending is not None:
+            if prediction.known >= 0 or sequence.text.ending is not None:
                 continue
-            if prediction.row.guesses and prediction.row.guesses[0].token == token:
-                self._accept_guess(prediction.row)
+            if row.guesses and row.guesses[0].token == token:
+                self._accept_guess(row)
             else:
                 sampled[sequence] = token
-        if self.drafter is not None:
-            self.drafter.discard_guesses()
-        self._pending.update(sampled)
         for sequence in broken:
             self._recompute_or_fail(sequence)
-        return sampled
+            if sequence.is_retired:
+                sampled.pop(sequence, None)
 
     def _keep_score(
         self, prediction: Prediction, token: int, logprob: float, top: list[float], ids: list[int]
@@ -232,6 +247,7 @@ class Engine:
             self._by_slot[guess.slot] = self._by_slot.pop(sequence.slot)
             sequence.slot = guess.slot
         self.recorder.accepted_draft_tokens += 1
+        self.recorder.time_tokens([sequence], self._sampled_at)
         sequence.table.num_computed += 1 + len(guess.outcome.forced if guess.outcome else ())
         self._add_to_text(sequence, guess.token, guess.outcome)
 
@@ -249,14 +265,21 @@ class Engine:
 
     def _add_pending(self) -> None:
         outcomes, late = self.lookahead.outcomes, self.lookahead.late
+        eventful, unusual = late | outcomes.keys(), (None, *self.stop_tokens)
         pending, self._pending = self._pending, {}
         for sequence, token in pending.items():
-            if sequence.slot in late:
+            text, slot = sequence.text, sequence.slot
+            is_uneventful = (
+                slot not in eventful and token not in unusual and len(text.tokens) < text.quiet_until
+            )
+            if is_uneventful and sequence.is_plain and sequence.on_tokens is None:
+                text.tokens.append(token)  # type: ignore[arg-type]  # nearly every token, so it is spared the rest
+            elif slot in late:
                 self._pending[sequence] = token
-            elif sequence.slot == UNCONSTRAINED:
+            elif slot == UNCONSTRAINED:
                 self._add_to_text(sequence, token, _STOPPED if token in self.stop_tokens else None)
             else:
-                self._add_to_text(sequence, token, outcomes.pop(sequence.slot, None))
+                self._add_to_text(sequence, token, outcomes.pop(slot, None))
         for slot in [slot for slot in outcomes if slot in self._by_slot]:  # masks that hit a limit
             self._add_to_text(self._by_slot[slot], None, outcomes.pop(slot))
 
@@ -264,8 +287,6 @@ class Engine:
         text = sequence.text
         start = len(text.tokens)
         text.add(token, outcome)
-        if token is not None:
-            self.recorder.time_token(sequence.timings, self._sampled_at)
         if sequence.scores is not None:
             sequence.scores.note(text, start)
         if text.ending is None:

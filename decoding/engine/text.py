@@ -19,6 +19,7 @@ class Text:
         self.tokens = list(prompt)
         self.num_prompt = len(prompt)
         self.max_length = min(len(prompt) + sampling.max_tokens, max_context)
+        self.quiet_until = 0 if sampling.stop else self.max_length - 1  # no limit ends a text that is shorter
         self.ending: FinishReason | None = None  # set once no token will be added
         self.error: Exception | None = None
         self.num_steered = self.num_jumped = 0
@@ -41,11 +42,7 @@ class Text:
 
     def add(self, token: int | None, outcome: Outcome | None) -> None:
         """Add a sampled token, or at the start none, and whatever the grammar says follows from it."""
-        tokens = self.tokens
-        if outcome is None:
-            if token is not None and self._stop_strings is None and len(tokens) + 1 < self.max_length:
-                return tokens.append(token)  # nearly every token, so it is spared the rest
-            outcome = _GOES_ON
+        tokens, outcome = self.tokens, outcome or _GOES_ON
         sampled = [] if token is None else [token]
         if outcome.error is not None:
             self.fail(outcome.error)
@@ -58,6 +55,9 @@ class Text:
             self.num_jumped += min(len(tokens) - unforced, len(outcome.forced))
 
     def _extend(self, run: list[int], must_stop: bool) -> None:
+        if len(self.tokens) + len(run) <= self.quiet_until:
+            self.tokens += run
+            run = []
         for count, token in enumerate(run, 1):
             self.tokens.append(token)
             if self._stop_strings is not None and self._stop_strings.end_at(token):

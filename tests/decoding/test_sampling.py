@@ -11,7 +11,7 @@ import torch
 from transformers import MinPLogitsWarper, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import maskahead as ma
-from maskahead.decoding.engine.batch import Prediction, Row
+from maskahead.decoding.engine.batch import Prediction, Predictions, Row
 from maskahead.decoding.engine.sampler import Sampler
 from maskahead.decoding.engine.sequence import Sequence, noise_key
 from maskahead.decoding.engine.text import Text
@@ -66,9 +66,9 @@ def test_samples_follow_the_distribution(llm, options, warpers, vary):
 
     def prediction(seed=0, position=0, prompt=0):
         sequence = Sequence(Text([0], sampling, llm.vocabulary, 9), sampling, noise_key(seed, 0, [prompt]))
-        return Prediction(Row(sequence, 0, 1, [0]), 1 + position, slot=0)
+        return Prediction(Row(sequence, 0, 1, [0]), 1 + position)
 
-    predictions = [prediction(**{vary: number}) for number in range(count)]
+    predictions = Predictions([0] * count, {}, {at: prediction(**{vary: at}) for at in range(count)})
     tokens = Sampler(Device(), ()).sample(logits.repeat(count, 1), predictions, None).tokens
     seen = torch.bincount(tokens, minlength=23)
     assert ((seen - expected).abs() <= 4 * expected.sqrt()).all()
