@@ -46,6 +46,18 @@ class Follower:
 
     def accept(self, tokens: Sequence[int]) -> bool:
         """Advance by all of `tokens`, or by none. Those after a stop token are ignored."""
+        if len(tokens) == 1 and (token := tokens[0]) not in self.stop_tokens and self.error is None:
+            # Nearly every call of a server. The general path below takes a third longer.
+            try:
+                if self.is_stopped or not self.matcher.accept(token):
+                    return self.is_stopped
+                self._prefetch(self.matcher)
+                return True
+            except ValueError:  # an id out of range
+                return False
+            except MatcherError as error:
+                self.fail(error)
+                return False
         accepted = self._advance(tokens, True)
         if accepted < len(tokens) and not self.is_stopped:
             self.rollback(accepted)
