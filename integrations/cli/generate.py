@@ -82,6 +82,7 @@ def generate(
     }
     with reported(ValueError):
         Sampling.of(sampling)
+    with reported():
         if model is None and not dry_run:
             raise UsageError("name a model, as in --model HuggingFaceTB/SmolLM2-135M-Instruct")
         options = JsonOptions(key_order.value, whitespace.value, extra_keys, strict)
