@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds maskahead's wheel, then installs and tests it in an environment for each engine: run.sh [ENGINE...]
-# The environments (about 13 GB) are kept in ENGINES_DIR. llama_cpp needs micromamba.
+# The environments (about 15 GB) are kept in ENGINES_DIR. llama_cpp needs micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 folder=${ENGINES_DIR:-$PWD/build/engines}
