@@ -80,12 +80,18 @@ class Lookahead:
         """
         if not slots:
             return
-        values = tokens.arrays[0] if isinstance(tokens, Download) else np.array(tokens, dtype=np.int64)
-        self._native.submit(slots, sources, values[None])
-        if isinstance(tokens, Download) and not tokens.is_ready:
-            self._relayed = self._relay.submit(partial(self._start_on_landing, tokens))
-        else:
-            self._native.start()
+        if not isinstance(tokens, Download):
+            self._native.submit(slots, sources, np.array([tokens], dtype=np.int64))
+            return self._native.start()
+        self._native.submit(slots, sources, tokens.arrays[0][None])
+        self._native.keep_core()
+        if tokens.is_ready:
+            return self._native.start()
+        self._relayed = self._relay.submit(partial(self._start_on_landing, tokens))
+
+    def cut_forced_texts(self) -> None:
+        """Optional, before `wait_for_texts`: the pool then finishes those rows while the caller goes on."""
+        self._cut_while_waiting(_core.Goal.TEXTS)
 
     def wait_for_texts(self) -> None:
         self._collect(_core.Goal.TEXTS)
@@ -109,13 +115,18 @@ class Lookahead:
         tokens.wait()
         self._native.start()
 
-    def _collect(self, goal: _core.Goal) -> None:
+    def _cut_while_waiting(self, goal: _core.Goal) -> bool:
+        """The tokenizer is Python's, so the waiter cuts the forced texts that the pool has not met before."""
         relayed, self._relayed = self._relayed, None
         if relayed is not None:
             relayed.result()
-        # The tokenizer is Python's, so the waiter cuts the forced texts that the pool has not met before.
-        while uncut := self._native.wait(goal, int(self.patience_seconds * 1e9)):
+        if uncut := self._native.wait(goal, int(self.patience_seconds * 1e9)):
             self._native.resume([(slot, self._encoded(slot, cut_after, *texts)) for slot, *texts in uncut])
+        return bool(uncut)
+
+    def _collect(self, goal: _core.Goal) -> None:
+        while self._cut_while_waiting(goal):
+            pass
         news, late = self._native.take_news()
         self.late = set(late)
         for slot, forced, has_stopped, must_stop, completion, failure in news:

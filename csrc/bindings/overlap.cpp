@@ -158,6 +158,7 @@ void bind_lookahead(nb::module_& module) {
             pinned.self->submit(slots, sources, {held->row<const std::int64_t>(0), held->num_columns()});
             pinned.tokens = std::move(held);
           })
+      .def("keep_core", [](Self pinned) { pinned.self->keep_core(); })
       .def("start", [](Self pinned) { pinned.self->start(); })
       .def("wait",
            [](Self pinned, Lookahead::Goal goal, std::int64_t patience_ns) {

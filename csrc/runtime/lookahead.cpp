@@ -195,6 +195,7 @@ Lookahead::Stage Lookahead::finish_text(Row& row, Outcome& outcome) {
 }
 
 void Lookahead::work(const Pool* pool, u32 thread) {
+  leave_core(busy_core_);
   const std::shared_lock inside(*fork_guard().gate);
   std::unique_lock lock(mutex_);
   const bool is_slow = !is_closing_ && pool == slow_pool_.get();
@@ -255,6 +256,7 @@ void Lookahead::leave_slow_rows(std::int64_t now) {
 }
 
 std::vector<Lookahead::Uncut> Lookahead::wait(Goal goal, std::int64_t patience_ns) {
+  busy_core_ = -1;
   std::vector<std::unique_ptr<Pool>> ended;  // joined after the lock is released
   std::unique_lock lock(mutex_);
   patience_ns_ = patience_ns;

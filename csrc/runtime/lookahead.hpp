@@ -49,6 +49,8 @@ class Lookahead {
   // Row `slots[i]` is to take `tokens[sources[i]]`, which is not read until `start`. A negative source is for
   // a new row, which has no token yet. A negative token leaves its row as it is.
   void submit(std::span<const u32> slots, std::span<const int> sources, std::span<const std::int64_t> tokens);
+  // Until it next waits, the calling thread has work of its own, and the pool keeps off its core.
+  void keep_core() { busy_core_ = current_core(); }
   void start();
   // Returns early with forced text that the caller must cut and hand to `resume`, before it waits again.
   std::vector<Uncut> wait(Goal goal, std::int64_t patience_ns);
@@ -89,6 +91,7 @@ class Lookahead {
   void leave_slow_rows(std::int64_t now);
 
   const u32 num_threads_;
+  std::atomic<int> busy_core_ = -1;
   Cuts cuts_;
   std::mutex mutex_;  // guards what follows. A row's matcher and texts belong to the thread that runs it
   std::condition_variable changed_;

@@ -1,6 +1,7 @@
 #include "runtime/pool.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -25,6 +26,21 @@ void lower_priority_of(long) {}
 #endif
 
 }  // namespace
+
+#ifdef __linux__
+int current_core() { return sched_getcpu(); }
+
+void leave_core(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || core != current_core() || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(static_cast<unsigned>(core), &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+int current_core() { return -1; }
+void leave_core(int) {}
+#endif
 
 // The parent's threads do not exist in a child, so their crew can be neither joined nor destroyed.
 void Pool::abandon_if_forked() {

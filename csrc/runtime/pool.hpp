@@ -20,6 +20,12 @@ inline std::int64_t now_ns() {
   return std::chrono::duration_cast<std::chrono::nanoseconds>(since).count();
 }
 
+// The core that this thread is on, or -1 where the system does not say.
+int current_core();
+// Linux often wakes a thread on the core of the one that woke it, and the two then take turns beside an idle
+// core. This moves the calling thread off `core`, and leaves it free to go anywhere afterwards.
+void leave_core(int core);
+
 // When one thread worked. The pool's threads count from 1, and 0 is a waiter that joined in.
 struct Span {
   u32 thread;

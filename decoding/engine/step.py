@@ -115,6 +115,7 @@ class Engine:
         batch = self.scheduler.next_batch(self.lookahead.late, unseen)
         batch.sampled = last.tokens
         logits = self._forward(batch)  # the pool accepts, jumps and fills meanwhile
+        self.lookahead.cut_forced_texts()
         self._receive_samples()
         self._receive_texts()
         self._receive_masks()

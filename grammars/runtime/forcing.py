@@ -7,7 +7,7 @@ and stop before the place where what the model writes next could change the cut.
 from __future__ import annotations
 
 import codecs
-from itertools import accumulate, groupby
+from itertools import groupby
 
 from ..errors import MatcherError
 from ..vocab import Vocabulary
@@ -21,7 +21,7 @@ def spell(completion: list[bytes | int], vocabulary: Vocabulary) -> list[int]:
         text = b"".join(step for step in run if isinstance(step, bytes))
         out += [step for step in run if isinstance(step, int)]
         if text:
-            tokens = _cut(text, vocabulary)
+            tokens = [*_cut(text, vocabulary).values()]
             out += tokens if vocabulary.decode(tokens) == text else _fewest_tokens(text, vocabulary)
     return out
 
@@ -31,30 +31,29 @@ def cut_after(context: bytes, text: bytes, vocabulary: Vocabulary) -> list[int]:
     context = context.lstrip(_CONTINUATION_BYTES)
     if context:
         tokens = _cut(context + text, vocabulary)
-        ends = list(accumulate(len(vocabulary.token_bytes(token)) for token in tokens))
-        if len(context) in ends:
-            return tokens[ends.index(len(context)) + 1 :]
-    return _cut(text, vocabulary)
+        if len(context) in tokens:
+            return [token for end, token in tokens.items() if end > len(context)]
+    return [*_cut(text, vocabulary).values()]
 
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
-def _cut(text: bytes, vocabulary: Vocabulary) -> list[int]:
-    """The encoder's tokens for `text`, for as long as they spell it exactly."""
+def _cut(text: bytes, vocabulary: Vocabulary) -> dict[int, int]:
+    """The encoder's tokens for `text` by where each ends, for as long as they spell it exactly."""
     if vocabulary.encode is None:
-        return []
+        return {}
     try:
         whole_chars = codecs.utf_8_decode(text, "strict", False)[0]
     except UnicodeDecodeError:
-        return []
-    tokens, offset = [], 0
+        return {}
+    tokens, offset = {}, 0
     for token in vocabulary.encode(whole_chars):
         piece = vocabulary.token_bytes(token)
         if not piece or not text.startswith(piece, offset):
             break
-        tokens.append(token)
         offset += len(piece)
+        tokens[offset] = token
     return tokens
 
 
