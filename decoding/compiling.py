@@ -6,11 +6,10 @@ Any other constraint may hold what cannot leave this process, so it compiles her
 
 from __future__ import annotations
 
-import json
 import pickle
 import queue
 from concurrent.futures import Future
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from ..grammars import (
@@ -27,7 +26,7 @@ from ..grammars import (
     compile_program,
     json_schema,
 )
-from ..grammars.schema import partial_json_reader
+from ..grammars.schema import SchemaReader
 from ..overlap.workers import Workers
 from .compile_worker import CompileWorker
 
@@ -42,31 +41,12 @@ class Reader(Protocol):
     def parse(self, text: str) -> Any: ...
     def partial_reader(self) -> PartialReader: ...
     def reasoning(self, text: str) -> str | None: ...
+    def json_part(self, text: str) -> tuple[int, Any] | None: ...
 
 
 class Compiled(NamedTuple):
     grammar: CompiledGrammar
     reader: Reader
-
-
-class _SchemaReader:
-    """For a schema whose grammar was made in another process."""
-
-    def __init__(self, pickled: bytes) -> None:
-        self._pickled = pickled
-
-    @cached_property
-    def _schema(self) -> Any:
-        return pickle.loads(self._pickled)
-
-    def parse(self, text: str) -> Any:
-        return json.loads(text)
-
-    def partial_reader(self) -> PartialReader:
-        return partial_json_reader(self._schema)
-
-    def reasoning(self, text: str) -> None:
-        return None
 
 
 class Compiler:
@@ -117,7 +97,7 @@ class Compiler:
 
     def _load(self, program: Program, pickled: bytes) -> Compiled:
         compiled = compile_program(program, self._vocabulary, lambda: json_schema(pickle.loads(pickled)))
-        return Compiled(compiled, _SchemaReader(pickled))
+        return Compiled(compiled, SchemaReader(partial(pickle.loads, pickled)))
 
 
 def _pickled(constraint: Any) -> bytes | None:

@@ -28,7 +28,7 @@ from .answers.streaming import chunks
 from .assembly import assemble
 from .compiling import Compiled, Compiler
 from .engine.loop import StepLoop
-from .engine.sequence import Scores
+from .engine.scores import Scores
 from .engine.statistics import Statistics
 from .models.loading import digest_of
 from .procedures import Procedure, gather, start, wait
@@ -263,7 +263,7 @@ class Generator:
     ) -> Procedure[Classification]:
         try:
             tokens = self._encoder.encode(prompt, room=max(map(len, answers)))
-            asker = Asker(self._attempts, caller, tokens, Sampling())
+            asker = Asker(self._attempts, caller, tokens, Sampling(logprobs=0))
             sequences = yield from gather([asker.score(answer, Scores(0)) for answer in answers])
         except Exception as error:  # as above
             return Classification(None, {}, 0.0, error)

@@ -94,6 +94,14 @@ class Grammar:
         """The free text that came before the answer, where the grammar has such a part."""
         return None
 
+    def json_part(self, text: str) -> tuple[int, Any] | None:
+        """Where the one JSON value in a text or its beginning starts, and the `Outline` of its schema."""
+        return None
+
+    def labels(self) -> list[str] | None:
+        """Every text of the language, if it is a choice among some that are listed."""
+        return [word.decode() for word in self.root.words] if isinstance(self.root, ir.Words) else None
+
     def describe(self, version: int | None = None) -> str | None:
         """A few lines for the prompt that tell the model what to write.
 
@@ -321,6 +329,16 @@ class Combination(Derived, Composite):
 
     def locate(self, error: GrammarError, path: list[ir.Expr]) -> GrammarError:
         return locate_in_parts(self.parts, error, path) or error
+
+    def json_part(self, text: str) -> tuple[int, Any] | None:
+        node = self.derive(Chart(), text, False) or self.derive(Chart(), text, True)
+        leaves = [(it.start, it.part, it.text) for it in (node.leaves() if node else ())]
+        found = [
+            (at + it[0], it[1])
+            for at, part, own in leaves
+            if isinstance(part, Grammar) and (it := part.json_part(own))
+        ]
+        return found[0] if len(found) == 1 else None
 
     def _reads_parts(self) -> bool:
         return self._has_value or self._reasons

@@ -12,7 +12,8 @@ from functools import partial
 
 from ...grammars import Matcher, Vocabulary
 from ..engine.loop import StepLoop
-from ..engine.sequence import Scores, Sequence, noise_key
+from ..engine.scores import Scores
+from ..engine.sequence import Sequence, noise_key
 from ..engine.text import Text
 from ..procedures import cancellable, resolve
 from ..sampling import Sampling

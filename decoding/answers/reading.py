@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import codecs
 from dataclasses import replace
+from itertools import islice
 
 from ...grammars import Vocabulary
 from ..compiling import Compiled
 from ..engine.sequence import Sequence
 from ..engine.text import Text
-from ..results import Note, RequestStatistics, Result
+from ..results import Note, RequestStatistics, Result, TokenLogprob
 
 
 def raw_result(sequence: Sequence, vocabulary: Vocabulary) -> Result:
@@ -22,9 +23,14 @@ def raw_result(sequence: Sequence, vocabulary: Vocabulary) -> Result:
     if text.num_steered:
         steered = whole[len(whole_characters(vocabulary.decode(written[: -text.num_steered]))) :]
     logprobs = None
-    if scores is not None:
+    if scores is not None and (num_top := sequence.sampling.logprobs) is not None:
+        known = [
+            (text.tokens[at], scores.known[at])
+            for at in range(text.num_prompt, text.num_unsteered)
+            if at in scores.known
+        ]
         logprobs = [
-            scores.known[at] for at in range(text.num_prompt, text.num_unsteered) if at in scores.known
+            TokenLogprob(token, it.logprob, dict(islice(it.top.items(), num_top))) for token, it in known
         ]
     has_sampled = timings.first_token > 0
     return Result(

@@ -19,6 +19,7 @@ from ...overlap.apply import apply_mask
 from ...overlap.device import Device
 from ..sampling import Sampling
 from .batch import Prediction, Predictions
+from .scores import Scores
 
 NO_TOKEN = -1
 """Sampled from logits that have a NaN, an infinity, or nothing finite."""
@@ -33,7 +34,7 @@ _GAMMA, _MIX_1, _MIX_2 = (
 class Samples(NamedTuple):
     tokens: torch.Tensor
     scores: tuple[torch.Tensor, ...] = ()
-    """For each row that wants them: its token's log-probability, the top ones, and their ids."""
+    """For each row that wants them: what `Scores.keep` takes."""
 
 
 class Sampler:
@@ -60,7 +61,7 @@ class Sampler:
         if logprobs is None:
             return Samples(tokens)
         rows = self._upload([*scored])
-        scores = self._score(logprobs, tokens[rows], [*scored.values()])
+        scores = self._score(logprobs, logits, rows, tokens[rows], [*scored.values()])
         tokens[rows] = tokens[rows].masked_fill(scores[0].isnan(), NO_TOKEN)
         return Samples(tokens, scores)
 
@@ -138,7 +139,12 @@ class Sampler:
         return cutoffs
 
     def _score(
-        self, logprobs: torch.Tensor, sampled: torch.Tensor, predictions: list[Prediction]
+        self,
+        logprobs: torch.Tensor,
+        masked: torch.Tensor,
+        scored: torch.Tensor,
+        sampled: torch.Tensor,
+        predictions: list[Prediction],
     ) -> tuple[torch.Tensor, ...]:
         known = [prediction.known for prediction in predictions]
         given = self._upload(known)
@@ -147,12 +153,16 @@ class Sampler:
         if stopping := [index for index, token in enumerate(known) if token in self._stop_tokens]:
             rows = self._upload(stopping)
             own[rows] = logprobs[rows[:, None], self._upload(self._stop_tokens)].logsumexp(-1)
-        num_top = max(
-            scores.num_top
-            for prediction in predictions
-            if (scores := prediction.row.sequence.scores) is not None
-        )
-        return own, *logprobs.topk(min(max(num_top, 1), logprobs.shape[1]))
+        wishes = [(each.row.sequence.scores or Scores(), each.position) for each in predictions]
+        width = logprobs.shape[1]
+        top = logprobs.topk(min(max(scores.num_top for scores, _ in wishes), width))
+        num_allowed = min(max(scores.num_allowed for scores, _ in wishes), width)
+        best = (masked[scored] if num_allowed else logprobs).topk(num_allowed)
+        allowed = logprobs.gather(1, best.indices).masked_fill_(best.values == -math.inf, -math.inf)
+        asked = [scores.asked.get(position, ()) for scores, position in wishes]
+        num_asked = max(map(len, asked))
+        padded = self._upload([[*tokens, *[0] * (num_asked - len(tokens))] for tokens in asked])
+        return own, *top, allowed, best.indices, logprobs.gather(1, padded)
 
 
 def _num_written(prediction: Prediction) -> int:

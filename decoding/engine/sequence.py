@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 from ...grammars import Matcher
 from ...overlap.lookahead import UNCONSTRAINED
-from ..results import TokenLogprob
 from ..sampling import Sampling
 from .pages import BlockTable
+from .scores import Scores
 from .text import Text
 
 
@@ -24,20 +24,6 @@ class Timings:
     arrival: float = field(default_factory=time.perf_counter)
     first_token: float = 0.0
     last_token: float = 0.0
-
-
-@dataclass(slots=True)
-class Scores:
-    """The model's log-probabilities for a text's tokens, by position."""
-
-    num_top: int
-    known: dict[int, TokenLogprob] = field(default_factory=dict)
-    due: dict[int, None] = field(default_factory=dict)
-    """In order, the positions of tokens that were not sampled, and whose logits have yet to come."""
-
-    def note(self, text: Text, start: int) -> None:
-        """The text has grown from `start`."""
-        self.due.update((at, None) for at in range(start, text.num_unsteered) if at not in self.known)
 
 
 @dataclass(eq=False)

@@ -20,7 +20,6 @@ import torch
 from ...overlap.device import Device
 from ...overlap.handover import Download
 from ...overlap.lookahead import UNCONSTRAINED, Lookahead, Outcome
-from ..results import TokenLogprob
 from .batch import Batch, Prediction, Predictions, Row, Runner
 from .drafts import Drafter
 from .predictions import predictions_of
@@ -209,14 +208,16 @@ class Engine:
         broken: dict[Sequence, None] = {}
         for at, prediction in predictions.items():
             row, sequence, token = prediction.row, prediction.row.sequence, tokens[at]
-            score = None if sequence.scores is None else next(scored)
+            score = () if sequence.scores is None else next(scored)
             if sequence.is_retired or prediction.position > len(sequence.text.tokens):
                 continue
             if token == NO_TOKEN:
                 broken[sequence] = None
                 continue
-            if score is not None:
-                self._keep_score(prediction, token, *score)
+            if sequence.scores is not None:
+                sequence.scores.keep(prediction.position, *score)
+                if sequence.is_done:
+                    self._retire(sequence)
             if prediction.known >= 0 or sequence.text.ending is not None:
                 continue
             if row.guesses and row.guesses[0].token == token:
@@ -227,18 +228,6 @@ class Engine:
             self._recompute_or_fail(sequence)
             if sequence.is_retired:
                 sampled.pop(sequence, None)
-
-    def _keep_score(
-        self, prediction: Prediction, token: int, logprob: float, top: list[float], ids: list[int]
-    ) -> None:
-        sequence = prediction.row.sequence
-        assert sequence.scores is not None
-        alternatives = dict(zip(ids[: sequence.scores.num_top], top, strict=False))
-        own = token if prediction.known < 0 else prediction.known
-        sequence.scores.known[prediction.position] = TokenLogprob(own, logprob, alternatives)
-        sequence.scores.due.pop(prediction.position, None)
-        if sequence.is_done:
-            self._retire(sequence)
 
     def _accept_guess(self, row: Row) -> None:
         """The pool has been there already, and the model has computed it."""

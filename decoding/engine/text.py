@@ -40,6 +40,14 @@ class Text:
     def fail(self, error: Exception) -> None:
         self.ending, self.error = "error", error
 
+    def begin(self, tokens: list[int], *, is_whole: bool = False) -> None:
+        """Give the output's first tokens, in place of the model."""
+        if is_whole:
+            self.tokens += tokens
+            self.ending = "stop"
+        else:
+            self._extend(tokens, must_stop=False)
+
     def add(self, token: int | None, outcome: Outcome | None) -> None:
         """Add a sampled token, or at the start none, and whatever the grammar says follows from it."""
         tokens, outcome = self.tokens, outcome or _GOES_ON

@@ -14,7 +14,7 @@ from ..cache import Cache
 from ..errors import GrammarError, Relaxation, SchemaWarning
 from ..grammar import Grammar, PartialReader
 from ..ir.program import Program, flatten
-from ..json_input import read_json
+from ..json_input import read_json, write_json
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
 from ..turns import gives_way
@@ -95,6 +95,22 @@ class JsonGrammar(Grammar):
     def partial_reader(self) -> PartialReader:
         return PartialJson(self.document.outline())
 
+    def json_part(self, text: str) -> tuple[int, Outline]:
+        return 0, self.document.outline()
+
+    def labels(self) -> list[str] | None:
+        outline = self.document.outline()
+        ends = [each for each in outline.at(()) if not each.keys() & {"$ref", "anyOf", "oneOf"}]
+        values = [value for each in ends for value in each.get("enum", [each.get("const")])]
+        is_listed = all(each.keys() & {"enum", "const"} or each.get("type") == "null" for each in ends)
+        if not (ends and is_listed) or any(isinstance(value, dict | list) for value in values):
+            return None
+        return [
+            text
+            for text in dict.fromkeys(write_json(it, ensure_ascii=False) for it in values)
+            if self.matches(text)
+        ]
+
     def describe(self, version: int | None = None) -> str:
         return describe_schema(self.document, version)
 
@@ -105,9 +121,23 @@ class JsonGrammar(Grammar):
         return partial(json_schema, registry=self.document.others(), **options), (source,)
 
 
-def partial_json_reader(schema: Any) -> PartialReader:
-    """`json_schema(schema).partial_reader()`, without the work of making the grammar."""
-    return PartialJson(Outline(schema, None, Options()))
+class SchemaReader:
+    """Reads the texts of a raw schema as its grammar would, without the work of making that."""
+
+    def __init__(self, load_schema: Callable[[], Any]) -> None:
+        self._load_schema = load_schema
+
+    def parse(self, text: str) -> Any:
+        return json.loads(text)
+
+    def partial_reader(self) -> PartialReader:
+        return PartialJson(self.json_part("")[1])
+
+    def reasoning(self, text: str) -> None:
+        return None
+
+    def json_part(self, text: str) -> tuple[int, Outline]:
+        return 0, Outline(self._load_schema(), None, Options())
 
 
 @public

@@ -6,7 +6,8 @@ A malformed part stands for any value.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Any
 
 from ..errors import GrammarError
@@ -35,6 +36,42 @@ class Outline:
         if schema not in self._read:
             self._read[schema] = self._keywords(schema)
         return self._read[schema]
+
+    def inside(self, schemas: list[dict[str, Any]], step: str | int) -> list[dict[str, Any]]:
+        """Every subschema that may apply to one member of a value that `schemas` may apply to."""
+        pending = []
+        for schema in schemas:
+            if isinstance(step, int):
+                leading, rest = item_schemas(schema)
+                pending += leading[step:][:1] or [rest]
+            elif step in mapping(schema, "properties"):
+                pending.append(schema["properties"][step])
+            else:
+                pending += [
+                    schema.get("additionalProperties"),
+                    *mapping(schema, "patternProperties").values(),
+                ]
+        found: dict[int, dict[str, Any]] = {}
+        for each in pending:  # it grows meanwhile
+            if (schema := self.read(each)) and id(schema) not in found:
+                found[id(schema)] = schema
+                pending += [
+                    *subschemas(schema, "allOf", "anyOf", "oneOf"),
+                    *map(schema.get, ("then", "else", "$ref")),
+                ]
+        return list(found.values())
+
+    def at(self, path: Iterable[str | int]) -> list[dict[str, Any]]:
+        return reduce(self.inside, (0, *path), [{"items": self.root}])
+
+    def named_values(self, path: Iterable[str | int]) -> list[Any]:
+        """The scalars that the schema names there: an enum's, the booleans and null. Some may not fit."""
+        values: list[Any] = []
+        for schema in self.at(path):
+            kinds = subschemas(schema, "type") or [schema.get("type")]
+            values += [*subschemas(schema, "enum"), *([schema["const"]] if "const" in schema else [])]
+            values += [True, False] * ("boolean" in kinds) + [None] * ("null" in kinds)
+        return [value for value in values if not isinstance(value, dict | list)]
 
     def _keywords(self, schema: Subschema) -> dict[str, Any]:
         hidden = _STRUCTURE if schema.scope.draft.ref_hides_siblings and "$ref" in schema.raw else REFERENCES

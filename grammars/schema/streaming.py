@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from .outline import Outline, item_schemas, mapping, subschemas
+from .outline import Outline, subschemas
 
 _TOKEN = re.compile(r"""[\s,:]*(?:([\[\]{}"])|(true|false|null|-?\d[\d.eE+-]*(?=[\s,\]}])))""")
 _INSIDE_STRING = re.compile(r'([^"\\]*(?:\\(?:u[0-9a-fA-F]{4}|[^u])[^"\\]*)*)(")?')
@@ -97,27 +97,8 @@ class PartialJson:
 
     def _schemas(self) -> list[dict[str, Any]]:
         """Every subschema that may apply to the value that comes next."""
-        inside, pending = self._open[-1], []
-        for schema in inside.schemas:
-            if inside.key is None:
-                leading, rest = item_schemas(schema)
-                pending += leading[len(inside.members) :][:1] or [rest]
-            elif inside.key in mapping(schema, "properties"):
-                pending.append(schema["properties"][inside.key])
-            else:
-                pending += [
-                    schema.get("additionalProperties"),
-                    *mapping(schema, "patternProperties").values(),
-                ]
-        found: dict[int, dict[str, Any]] = {}
-        while pending:
-            if (schema := self._outline.read(pending.pop())) and id(schema) not in found:
-                found[id(schema)] = schema
-                pending += [
-                    *subschemas(schema, "allOf", "anyOf", "oneOf"),
-                    *map(schema.get, ("then", "else", "$ref")),
-                ]
-        return list(found.values())
+        inside = self._open[-1]
+        return self._outline.inside(inside.schemas, len(inside.members) if inside.key is None else inside.key)
 
 
 def _restricts_strings(schema: dict[str, Any]) -> bool:
