@@ -26,7 +26,7 @@ from ..grammars import (
     compile_program,
     json_schema,
 )
-from ..grammars.schema import SchemaReader
+from ..grammars.schema import JsonGrammar, SchemaReader
 from ..overlap.workers import Workers
 from .compile_worker import CompileWorker
 
@@ -42,11 +42,16 @@ class Reader(Protocol):
     def partial_reader(self) -> PartialReader: ...
     def reasoning(self, text: str) -> str | None: ...
     def json_part(self, text: str) -> tuple[int, Any] | None: ...
+    def spans(self, text: str) -> dict[str, tuple[int, int]]: ...
 
 
 class Compiled(NamedTuple):
     grammar: CompiledGrammar
     reader: Reader
+
+    @property
+    def is_json(self) -> bool:
+        return isinstance(self.reader, JsonGrammar | SchemaReader)
 
 
 class Compiler:
@@ -59,13 +64,13 @@ class Compiler:
         for worker in self._workers:
             self._idle.put(worker)
 
-    def compile(self, constraint: Any) -> Future[Compiled]:
-        """Already done, unless the constraint is a big schema."""
-        future: Future[Compiled] = Future()
+    def compile(self, constraint: Any, quoted: bool = False) -> Future[Compiled | Grammar]:
+        """Already done, unless the constraint is a big schema. One that needs a source stays a grammar."""
+        future: Future[Compiled | Grammar] = Future()
         try:
-            pickled = _pickled(constraint)
-            if pickled is None:
-                grammar = as_grammar(constraint)
+            pickled = None if quoted else _pickled(constraint)
+            if pickled is None or b"x-quoted" in pickled:
+                grammar = as_grammar(constraint).quoting() if quoted else as_grammar(constraint)
             elif (program := self._programs.get(pickled)) is not None:
                 future.set_result(self._load(program, pickled))
                 return future
@@ -73,18 +78,21 @@ class Compiler:
                 return self._threads.submit(partial(self._in_worker, pickled))
             else:
                 grammar = quick
-            compiled = compile(grammar, self._vocabulary)
-            future.set_result(Compiled(compiled, compiled.grammar))
+            future.set_result(grammar if grammar.needs_source else self.compile_here(grammar))
         except Exception as error:  # that request's own, with its traceback
             future.set_exception(error)
         return future
+
+    def compile_here(self, grammar: Grammar) -> Compiled:
+        compiled = compile(grammar, self._vocabulary)
+        return Compiled(compiled, compiled.grammar)
 
     def close(self) -> None:
         """Schemas that have yet to be compiled fail at once."""
         for worker in self._workers:
             worker.close()
 
-    def _in_worker(self, pickled: bytes) -> Compiled:
+    def _in_worker(self, pickled: bytes) -> Compiled | Grammar:
         program = self._programs.get(pickled)
         if program is None:
             worker = self._idle.get()

@@ -7,9 +7,9 @@ A mistake in a call's own arguments raises. Whatever goes wrong with one request
 from __future__ import annotations
 
 import asyncio
-import math
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import Future, as_completed
@@ -19,23 +19,25 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..grammars import Vocabulary, as_grammar
+from ..grammars import Grammar, Vocabulary, as_grammar
 from ..grammars.turns import gives_way
 from ..overlap.device import Device
-from .answers.attempts import Asker, Attempts, Listener
-from .answers.reading import raw_result, with_value
+from .answers.answerer import Answerer
+from .answers.attempts import Attempts
 from .answers.streaming import chunks
 from .assembly import assemble
 from .compiling import Compiled, Compiler
 from .engine.loop import StepLoop
-from .engine.scores import Scores
 from .engine.statistics import Statistics
+from .labels import doubt_about
 from .models.loading import digest_of
-from .procedures import Procedure, gather, start, wait
+from .options import Options
+from .procedures import Procedure, start
 from .progress import progress_bar
 from .prompts import Prompt, PromptEncoder, check_batch
-from .results import Chunk, Classification, Result
-from .sampling import Sampling, check_whole
+from .results import Chunk, Classification, GenerationWarning, Result
+from .sampling import check_whole
+from .thinking import markers_of
 
 T = TypeVar("T")
 
@@ -93,14 +95,23 @@ class Generator:
         self.vocabulary = parts.vocabulary
         self.max_context = parts.max_context
         self.fallback_reason = parts.fallback_reason
-        self.jump_forward = jump_forward
         self._encoder = PromptEncoder(
             parts.tokenizer, parts.num_input_tokens, parts.max_context, parts.context_fix
         )
         self._loop = StepLoop(parts.engine)
         self._attempts = Attempts(self._loop, parts.vocabulary, parts.max_context)
         self._compiler = Compiler(parts.vocabulary)
+        self.thinking = markers_of(parts.vocabulary, getattr(parts.tokenizer, "chat_template", None))
+        self._answerer = Answerer(self._attempts, self._encoder, self._compiler, self.thinking, jump_forward)
         weakref.finalize(self, self._compiler.close)
+
+    @property
+    def jump_forward(self) -> bool:
+        return self._answerer.jumps
+
+    @jump_forward.setter
+    def jump_forward(self, value: bool) -> None:
+        self._answerer.jumps = value
 
     def generate(
         self,
@@ -118,28 +129,28 @@ class Generator:
 
         A bad constraint raises `GrammarError` if it is the one for all, and otherwise fails its own row.
         """
-        options = Sampling.of(
-            {"max_tokens": max_tokens, "temperature": temperature, "seed": seed, **sampling}
-        )
+        given = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed, **sampling}
         check_whole("n", n, 1)
         batch = list(check_batch(prompts))
+        options = Options.for_each(given, len(batch))
+        compile = partial(self._compile, quoted=bool(given.get("quoted")))
         if isinstance(constraint, list | tuple):
             distinct = {id(each): _checked(each) for each in constraint}
             if len(constraint) != len(batch):
                 raise ValueError(
                     f"{len(constraint)} constraints for {len(batch)} prompts: give one each, or one"
                 )
-            compiled = {key: self._compile(each) for key, each in distinct.items()}
+            compiled = {key: compile(each) for key, each in distinct.items()}
             grammars = [compiled[id(each)] for each in constraint]
         else:
-            shared = self._compile(_checked(constraint))
+            shared = compile(_checked(constraint))
             if shared is not None:
                 shared.result()
             grammars = [shared] * len(batch)
         caller = object()
         answers = (
-            self._answer(prompt, grammar, options, caller, index)
-            for prompt, grammar in zip(batch, grammars, strict=True)
+            self._answerer.answer(prompt, grammar, own, caller, index)
+            for prompt, grammar, own in zip(batch, grammars, options, strict=True)
             for index in range(n)
         )
         return self._run(answers, caller, progress)
@@ -151,9 +162,14 @@ class Generator:
 
         The batch is shared evenly between callers. By default each thread that submits is one.
         """
-        options = Sampling.of(sampling)
+        options = Options.of(sampling)
         caller = threading.current_thread() if caller is None else caller
-        return start(self._answer(prompt, self._compile(_checked(constraint)), options, caller), caller)
+        return start(
+            self._answerer.answer(
+                prompt, self._compile(_checked(constraint), options.quoted), options, caller
+            ),
+            caller,
+        )
 
     async def acall(self, prompt: Prompt, constraint: Any = None, **sampling: Any) -> Result:
         """`submit`, awaited. Cancelling the task frees the row."""
@@ -161,11 +177,17 @@ class Generator:
 
     def stream(self, prompt: Prompt, constraint: Any = None, **sampling: Any) -> Iterator[Chunk]:
         """The answer as it grows. It starts when first read, and closing the iterator frees the row."""
-        options, caller = Sampling.of(sampling), object()
-        grammar = self._compile(_checked(constraint))
-        reader = None if grammar is None else grammar.result().reader.partial_reader()
-        answer = partial(self._answer, prompt, grammar, options, caller, 0)
-        return chunks(lambda listener: start(answer(listener), caller), self.vocabulary, reader, options.stop)
+        options, caller = Options.of(sampling), object()
+        grammar = self._compile(_checked(constraint), options.quoted)
+        compiled = None if grammar is None else grammar.result()
+        reader = compiled.reader if isinstance(compiled, Compiled) else compiled
+        answer = partial(self._answerer.answer, prompt, grammar, options, caller, 0)
+        return chunks(
+            lambda listener: start(answer(listener), caller),
+            self.vocabulary,
+            None if reader is None else reader.partial_reader(),
+            options.sampling.stop,
+        )
 
     def classify(
         self, prompts: Iterable[Prompt], labels: Iterable[str], *, progress: bool = False
@@ -178,12 +200,18 @@ class Generator:
             or len({*names}) < len(names)
         ):
             raise ValueError(f"labels must be a list of different strings, none empty, not {labels!r}")
-        size, stop = self.vocabulary.size, self.vocabulary.stop_tokens[0]
-        answers = [[*self._encoder.encode_answer(name, size), stop] for name in names]
+        for name in names:
+            self._encoder.encode_answer(
+                name, self.vocabulary.size
+            )  # a label that cannot be written fails the call
         caller = object()
-        return self._run(
-            (self._rank(prompt, names, answers, caller) for prompt in check_batch(prompts)), caller, progress
-        )
+        rankings = (self._answerer.classify(prompt, names, caller) for prompt in check_batch(prompts))
+        found = self._run(rankings, caller, progress)
+        doubts = [note for each in found if each.error is None and (note := doubt_about(each.mass))]
+        if doubts:
+            message = f"for {len(doubts)} of {len(found)} prompts: {doubts[0].message}"
+            warnings.warn(message, GenerationWarning, stacklevel=2)
+        return found
 
     def identity(self) -> dict[str, Any]:
         """What a job records of the model, to tell whether it has changed between two runs."""
@@ -228,46 +256,11 @@ class Generator:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _compile(self, constraint: Any) -> Future[Compiled] | None:
+    def _compile(self, constraint: Any, quoted: bool) -> Future[Compiled | Grammar] | None:
         self._loop.check_open()
-        return None if constraint is None else self._compiler.compile(constraint)
-
-    def _answer(
-        self,
-        prompt: Any,
-        grammar: Future[Compiled] | None,
-        sampling: Sampling,
-        caller: Hashable,
-        sample_index: int = 0,
-        listener: Listener | None = None,
-    ) -> Procedure[Result]:
-        try:
-            asker = Asker(
-                self._attempts,
-                caller,
-                self._encoder.encode(prompt),
-                sampling,
-                sample_index,
-                self.jump_forward,
-            )
-            compiled = None if grammar is None else (yield from wait(grammar))
-            matcher = None if compiled is None else compiled.grammar.matcher()
-            scores = None if sampling.logprobs is None else Scores(sampling.logprobs)
-            sequence = yield from wait(asker.write(matcher, scores, listener))
-            return with_value(raw_result(sequence, self.vocabulary), sequence, compiled)
-        except Exception as error:  # this request's alone, with its traceback
-            return Result(error=error)
-
-    def _rank(
-        self, prompt: Any, labels: list[str], answers: list[list[int]], caller: Hashable
-    ) -> Procedure[Classification]:
-        try:
-            tokens = self._encoder.encode(prompt, room=max(map(len, answers)))
-            asker = Asker(self._attempts, caller, tokens, Sampling(logprobs=0))
-            sequences = yield from gather([asker.score(answer, Scores(0)) for answer in answers])
-        except Exception as error:  # as above
-            return Classification(None, {}, 0.0, error)
-        return _classification(labels, [raw_result(sequence, self.vocabulary) for sequence in sequences])
+        if constraint is None and quoted:
+            raise ValueError("quoted=True needs a type or a schema, whose values are then quoted")
+        return None if constraint is None else self._compiler.compile(constraint, quoted)
 
     def _run(self, procedures: Iterable[Procedure[T]], caller: Hashable, progress: bool) -> list[T]:
         futures: list[Future[T]] = []
@@ -289,17 +282,3 @@ def _checked(constraint: Any) -> Any:
     if isinstance(constraint, str | bytes | list | tuple):
         as_grammar(constraint)  # raises the TypeError that says what to use
     return constraint
-
-
-def _classification(labels: list[str], results: list[Result]) -> Classification:
-    for result in results:
-        if result.error is not None:
-            return Classification(None, {}, 0.0, result.error)
-    scores = [sum(entry.logprob for entry in result.logprobs or ()) for result in results]
-    best = max(scores)
-    if best == -math.inf:
-        return Classification(None, {}, 0.0, FloatingPointError("the model gives every label probability 0"))
-    weights = [math.exp(score - best) for score in scores]
-    total = sum(weights)
-    probabilities = {label: weight / total for label, weight in zip(labels, weights, strict=True)}
-    return Classification(labels[scores.index(best)], probabilities, math.exp(best) * total)

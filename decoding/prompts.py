@@ -21,6 +21,22 @@ class PromptTooLongError(ValueError):
     """A prompt that leaves no room in the context for an answer."""
 
 
+def as_messages(prompt: Any) -> list[Mapping[str, Any]] | None:
+    """None for token ids."""
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    is_chat = isinstance(prompt, list | tuple) and all(isinstance(message, Mapping) for message in prompt)
+    return list(prompt) if is_chat else None
+
+
+def last_user_text(prompt: Any) -> str:
+    """What quoted values come from, when no source is given."""
+    contents = [each.get("content") for each in as_messages(prompt) or () if each.get("role") == "user"]
+    if not contents or not isinstance(contents[-1], str):
+        raise ValueError("the constraint has quoted values, and the prompt has no user's text: pass source=")
+    return contents[-1]
+
+
 def check_batch(prompts: Iterable[Any]) -> Iterable[Any]:
     """Refuse one prompt where several belong. An iterator is left unread."""
     if hasattr(prompts, "columns"):  # a data frame, which would yield its columns' names
@@ -50,8 +66,7 @@ class PromptEncoder:
         self._special = re.compile("|".join(re.escape(name) for name in names if len(name) > 1) or "(?!)")
         self._cut = str(secrets.randbits(128))  # digits, which a template's filters leave as they are
 
-    def encode(self, prompt: Any, room: int = 1) -> list[int]:
-        """`room` is how many tokens must fit after it."""
+    def encode(self, prompt: Any, **template_options: Any) -> list[int]:
         if hasattr(prompt, "tolist"):
             prompt = prompt.tolist()
         if isinstance(prompt, list | tuple) and len(prompt) > self._max_context:
@@ -59,20 +74,20 @@ class PromptEncoder:
                 f"{len(prompt):,} {'tokens' if isinstance(prompt[0], Integral) else 'messages'}"
             )
         if isinstance(prompt, str):
-            tokens = self._chat([{"role": "user", "content": prompt}])
+            tokens = self._chat([{"role": "user", "content": prompt}], template_options)
         elif not isinstance(prompt, list | tuple):
             raise TypeError(f"a prompt is a string, chat messages or token ids, not {type(prompt).__name__}")
         elif all(isinstance(token, Integral) for token in prompt):
             tokens = [int(token) for token in prompt]
         elif all(isinstance(message, Mapping) and "role" in message for message in prompt):
-            tokens = self._chat(prompt)
+            tokens = self._chat(prompt, template_options)
         else:
             raise TypeError(
                 "a prompt that is a list holds token ids, or messages with a 'role' and a 'content'"
             )
         if not tokens:
             raise ValueError("the prompt is empty: the model needs at least one token to start from")
-        if len(tokens) + room > self._max_context:
+        if len(tokens) >= self._max_context:
             raise self._too_long(f"{len(tokens):,} tokens")
         _check(tokens, self._num_tokens)
         return tokens
@@ -82,10 +97,14 @@ class PromptEncoder:
         _check(tokens, min(self._num_tokens, num_logits))
         return tokens
 
+    def encode_markup(self, text: str) -> list[int]:
+        """Our own text for the middle of a prompt, in which a special token's name is that token."""
+        return self._continue(text) if text else []
+
     def _too_long(self, size: str) -> PromptTooLongError:
         return PromptTooLongError(
             f"the prompt has {size}, which leaves no room for an answer in the context of "
-            f"{self._max_context:,}: {self._fix}"
+            f"{self._max_context:,}: {self._fix}. The decorator's chunk_tokens reads a long text in pieces"
         )
 
     def _refuse_early(self, text: str) -> None:
@@ -99,7 +118,7 @@ class PromptEncoder:
             if count > self._max_context:
                 raise self._too_long(f"{len(text):,} characters, and more than {count:,} tokens")
 
-    def _chat(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
+    def _chat(self, messages: Sequence[Mapping[str, Any]], template_options: dict[str, Any]) -> list[int]:
         if (size := sum(map(len, _strings(messages)))) > MAX_PROMPT_CHARS:
             raise PromptTooLongError(
                 f"the prompt has {size:,} characters, and the limit is {MAX_PROMPT_CHARS:,}"
@@ -115,7 +134,7 @@ class PromptEncoder:
             self._refuse_early("\n".join(_strings(messages)))
             return list(self._tokenizer.apply_chat_template(marked, return_dict=False))
         if getattr(self._tokenizer, "chat_template", None):
-            return self._encode_cut(self._render(marked), add_special_tokens=False)
+            return self._encode_cut(self._render(marked, template_options), add_special_tokens=False)
         contents = [message.get("content") for message in marked]
         if not all(isinstance(content, str) for content in contents):
             raise TypeError(
@@ -125,18 +144,22 @@ class PromptEncoder:
         text = contents[0] if len(contents) == 1 else "".join(f"{content}\n\n" for content in contents)
         return self._encode_cut(text, add_special_tokens=True)
 
-    def _render(self, messages: list[dict[str, Any]]) -> str:
+    def _render(self, messages: list[dict[str, Any]], options: dict[str, Any]) -> str:
         """Where a template refuses a system message, as Gemma 2's does, it opens the first user turn."""
         try:
             return str(
-                self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+                self._tokenizer.apply_chat_template(
+                    messages, add_generation_prompt=True, tokenize=False, **options
+                )
             )
         except TemplateError:
             opening = [(message["role"], isinstance(message.get("content"), str)) for message in messages[:2]]
             if opening != [("system", True), ("user", True)]:
                 raise
         system, user, *rest = messages
-        return self._render([{**user, "content": f"{system['content']}\n\n{user['content']}"}, *rest])
+        return self._render(
+            [{**user, "content": f"{system['content']}\n\n{user['content']}"}, *rest], options
+        )
 
     def _mark(self, value: Any) -> Any:
         """Mark a cut inside each special token's name. Encoding the two sides apart keeps it text."""

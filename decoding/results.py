@@ -39,11 +39,32 @@ class Note:
     """The value that it is about, as a JSON pointer."""
 
     @classmethod
+    def of_doubt(cls, pointer: str, field: Field) -> Note:
+        told = f"is {field.value!r:.200}, with a confidence of only {field.confidence:.2g}"
+        return cls("unsure", f"{pointer or 'the answer'} {told}", pointer)
+
+    @classmethod
     def of_steering(cls, steered: str) -> Note:
         return cls(
             "closed",
             f"the answer ran out of tokens, and its end was made up, not written by the model: {steered!r}",
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """One scalar of an answer."""
+
+    value: Any
+    """As JSON has it: a date is a string here."""
+    confidence: float
+    """The model's own probability, before the mask, of the value's tokens and of the token that ends it."""
+    span: tuple[int, int] | None = None
+    """Where the source has a quoted value, in characters."""
+    alternatives: dict[Any, float] = field(default_factory=dict)
+    """Where the schema names values, the same probability for each of them, likeliest first."""
+    is_unsure: bool = False
+    """Whether it is below `min_confidence`, in a place that cannot be null."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +85,10 @@ class Result:
     statistics: RequestStatistics = field(default=RequestStatistics(), repr=False, compare=False)
     notes: tuple[Note, ...] = field(default=(), repr=False)
     """Whatever was changed in the answer, or is in doubt."""
+    fields: dict[str, Field] = field(default_factory=dict, repr=False)
+    """By JSON pointer, if they were asked for."""
+    probabilities: dict[Any, float] = field(default_factory=dict, repr=False)
+    """With the fields of an answer whose labels were ranked: each label's share, likeliest first."""
 
 
 class GenerationWarning(UserWarning):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -44,26 +44,18 @@ class Sampling:
                 object.__setattr__(self, "logprobs", 0 if self.logprobs else None)
             else:
                 check_whole("logprobs", self.logprobs, 0, MAX_TOP_LOGPROBS)
-        _check_real("temperature", self.temperature, 0, 1e6)
-        _check_real("top_p", self.top_p, 0, 1)
-        _check_real("min_p", self.min_p, 0, 1)
-        _check_real("repetition_penalty", self.repetition_penalty, 1e-6, 1e6)
-        _check_real("presence_penalty", self.presence_penalty, -1e6, 1e6)
-        _check_real("frequency_penalty", self.frequency_penalty, -1e6, 1e6)
+        check_real("temperature", self.temperature, 0, 1e6)
+        check_real("top_p", self.top_p, 0, 1)
+        check_real("min_p", self.min_p, 0, 1)
+        check_real("repetition_penalty", self.repetition_penalty, 1e-6, 1e6)
+        check_real("presence_penalty", self.presence_penalty, -1e6, 1e6)
+        check_real("frequency_penalty", self.frequency_penalty, -1e6, 1e6)
         if self.at_limit not in ("truncate", "close"):
             raise ValueError(f"at_limit must be 'truncate' or 'close', not {self.at_limit!r}")
         stop = (self.stop,) if isinstance(self.stop, str) else self.stop or ()
         if not isinstance(stop, Sequence) or not all(isinstance(text, str) and text for text in stop):
             raise ValueError(f"stop must be a string or a list of strings, none empty, not {self.stop!r}")
         object.__setattr__(self, "stop", tuple(stop))
-
-    @classmethod
-    def of(cls, options: dict[str, Any]) -> Sampling:
-        names = [field.name for field in fields(cls)]
-        for name in options:
-            if name not in names:
-                raise TypeError(f"unknown option {name!r} for one request: use {', '.join(names)}")
-        return cls(**options)
 
     @cached_property
     def is_plain(self) -> bool:
@@ -81,6 +73,6 @@ def check_whole(name: str, value: Any, low: int, high: float = math.inf) -> None
         raise ValueError(f"{name} must be a whole number {span}, not {value!r}")
 
 
-def _check_real(name: str, value: Any, low: float, high: float) -> None:
+def check_real(name: str, value: Any, low: float, high: float) -> None:
     if not isinstance(value, Real) or not low <= float(value) <= high:
         raise ValueError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")

@@ -14,7 +14,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial, reduce
 from itertools import chain
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from . import ir
 from .errors import GrammarError, Relaxation, TooManyStatesError, UnsatisfiableError
@@ -28,6 +28,9 @@ from .runtime.matcher import Matcher
 from .vocab import Vocabulary
 
 Locator: TypeAlias = Callable[[GrammarError, list[ir.Expr]], GrammarError]
+Use: TypeAlias = Literal["mask", "answer", "piece"]
+"""What a quoting grammar is for. As a "mask" it alone keeps a list from repeating itself. An "answer" is left
+to go back over its `repeats`. A "piece" of a document is an answer with null for what the source lacks."""
 
 
 class PartialReader(Protocol):
@@ -54,6 +57,9 @@ class Grammar:
 
     relaxed: tuple[Relaxation, ...] = ()
     """What `strict=False` gave up. Empty when the constraint is enforced exactly."""
+
+    needs_source = False
+    """Whether it has quoted values, and has yet to be given the text that they come from."""
 
     _bound_to: ir.TokenNames | None = None
 
@@ -101,6 +107,22 @@ class Grammar:
     def labels(self) -> list[str] | None:
         """Every text of the language, if it is a choice among some that are listed."""
         return [word.decode() for word in self.root.words] if isinstance(self.root, ir.Words) else None
+
+    def quoting(self) -> Grammar:
+        """This grammar with all its free strings, numbers and dates quoted."""
+        raise GrammarError("only the values of a type or a schema can be quoted", fix="leave out quoted=True")
+
+    def with_source(self, source: str, use: Use = "mask") -> Grammar:
+        """This grammar with its quoted values coming from `source`."""
+        return self
+
+    def spans(self, text: str) -> dict[str, tuple[int, int]]:
+        """Where in the source each quoted value of a text is, by JSON pointer."""
+        return {}
+
+    def repeats(self, text: str) -> set[str]:
+        """The items of lists, in a text or its beginning, that only quote what earlier items have quoted."""
+        return set()
 
     def describe(self, version: int | None = None) -> str | None:
         """A few lines for the prompt that tell the model what to write.

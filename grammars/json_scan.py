@@ -50,6 +50,10 @@ class JsonScan:
         del scan.text[-1]
         return scan
 
+    @property
+    def is_in_a_key(self) -> bool:
+        return self._key_start is not None
+
     def feed(self, more: bytes) -> None:
         self.text += more
         while self._offset < len(self.text) and self._advance():

@@ -13,8 +13,8 @@ import pyarrow as pa
 import ray.data
 
 from ..decoding.generator import Generator
+from ..decoding.options import Options
 from ..decoding.results import Result
-from ..decoding.sampling import Sampling
 from ..grammars import Grammar, GrammarError, as_grammar, compile, json_schema
 from .failures import sendable_message
 
@@ -44,7 +44,7 @@ def generate(
     """
     if (constraint is None) == (schema_column is None):
         raise TypeError("give either a constraint for all rows or a schema_column, and not both")
-    Sampling.of(sampling)
+    Options.of(sampling)
     return dataset.map_batches(
         _Actor,
         fn_constructor_kwargs={

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from ...grammars import Matcher, Vocabulary
 from ..engine.loop import StepLoop
 from ..engine.scores import Scores
-from ..engine.sequence import Sequence, noise_key
+from ..engine.sequence import Sequence, Timings, noise_key
 from ..engine.text import Text
 from ..procedures import cancellable, resolve
+from ..prompts import PromptTooLongError
 from ..sampling import Sampling
 
 Listener = Callable[[Text, int], None]
@@ -38,6 +40,9 @@ class Attempts:
     @contextmanager
     def together(self) -> Iterator[None]:
         """What this thread starts inside the block joins the batch in one step."""
+        if self._gathered.sequences is not None:
+            yield
+            return
         gathered: list[Sequence] = []
         self._gathered.sequences = gathered
         try:
@@ -67,29 +72,48 @@ class Asker:
     sampling: Sampling
     sample_index: int = 0
     jumps: bool = True
+    arrival: float = field(default_factory=time.perf_counter)
 
     def write(
-        self, matcher: Matcher | None, scores: Scores | None = None, listener: Listener | None = None
+        self,
+        matcher: Matcher | None = None,
+        begun: list[int] | None = None,
+        is_whole: bool = False,
+        scores: Scores | None = None,
+        listener: Listener | None = None,
     ) -> Future[Sequence]:
-        sequence = self._sequence(scores)
-        sequence.matcher = matcher
+        """The output starts with `begun`, which the matcher has accepted."""
+        sequence = self._sequence(begun or [], is_whole, scores, 0)
+        sequence.matcher = matcher if sequence.text.ending is None else None
         sequence.on_tokens = listener and partial(listener, sequence.text)
         return self.attempts.start(sequence)
 
-    def score(self, tokens: list[int], scores: Scores) -> Future[Sequence]:
-        """Make `tokens` the whole output, so that the model only scores them."""
-        sequence = self._sequence(scores)
-        sequence.text.tokens += tokens
-        sequence.text.ending = "stop"
-        scores.note(sequence.text, len(self.prompt))
-        return self.attempts.start(sequence)
+    def score(self, tokens: list[int], scores: Scores, first: int) -> Future[Sequence]:
+        """Make `tokens` the whole output, so that the model only scores them, from the one at `first`."""
+        return self.attempts.start(self._sequence(tokens, True, scores, first))
 
-    def _sequence(self, scores: Scores | None) -> Sequence:
+    def _sequence(self, begun: list[int], is_whole: bool, scores: Scores | None, first: int) -> Sequence:
         text = Text(self.prompt, self.sampling, self.attempts.vocabulary, self.attempts.max_context)
+        text.begin(begun, is_whole=is_whole)
+        if len(text.tokens) > self.attempts.max_context:
+            raise PromptTooLongError(
+                f"the prompt has {len(self.prompt):,} tokens, which leaves no room for the answer in "
+                f"the context of {self.attempts.max_context:,}: shorten it"
+            )
+        if scores is not None:
+            scores.note(text, len(self.prompt) + first)
         key = (
             noise_key(self.sampling.seed, self.sample_index, self.prompt) if self.sampling.temperature else 0
         )
-        return Sequence(text, self.sampling, key, self.caller, jumps=self.jumps, scores=scores)
+        return Sequence(
+            text,
+            self.sampling,
+            key,
+            self.caller,
+            jumps=self.jumps,
+            scores=scores,
+            timings=Timings(self.arrival),
+        )
 
 
 def _hand_back(future: Future[Sequence], sequence: Sequence) -> None:

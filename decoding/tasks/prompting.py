@@ -6,15 +6,18 @@ import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 from typing_extensions import get_type_hints
 
 from ...grammars import Grammar, as_grammar
+from ..thinking import Markers
 from .arguments import Binder
 from .task import Question
 from .templates import Template
@@ -25,61 +28,104 @@ RETURN_TYPE: Any = object()
 """In place of a constraint: the function's own."""
 
 
+class Example(NamedTuple):
+    given: Any
+    reasoning: str | None
+    answer: Any
+
+
+@dataclass
 class Prompter:
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        constraint: Any,
-        system: str | None,
-        examples: list[tuple[Any, Any]],
-        prompt: str | Callable[..., str | Messages] | None,
-    ) -> None:
+    function: Callable[..., Any]
+    constraint: Any
+    system: str | None
+    examples: list[Example]
+    prompt: str | Callable[..., str | Messages] | None
+    source: str | None
+    """The name of the parameter that holds the text. By default it is the first argument that is one."""
+    labels: Mapping[Any, str]
+    thinking: Markers | None
+
+    def __post_init__(self) -> None:
+        function = self.function
         if not inspect.isfunction(function):
             raise TypeError("@structured decorates a plain function: put it below @staticmethod or any other")
         self.signature = inspect.signature(function)
-        self._function = function
-        self._constraint = constraint
-        self._system = system
-        self._examples = examples
-        text = inspect.getdoc(function) if prompt is None else prompt
+        if self.source is not None and self.source not in self.signature.parameters:
+            raise ValueError(
+                f"source={self.source!r:.80} is not a parameter of {function.__name__}: name one that is"
+            )
+        text = inspect.getdoc(function) if self.prompt is None else self.prompt
         if not text and not self.signature.parameters:
             raise ValueError(f"{function.__name__} has no prompt: give it a docstring, or pass prompt=")
         self._prompt = text if callable(text) else Template(text or "", list(self.signature.parameters))
-        self._resolved: tuple[Grammar | None, list[str]] | None = None
+        self._resolved: tuple[Grammar | None, list[str], str] | None = None
 
-    def resolve(self, local_names: Mapping[str, Any]) -> tuple[Grammar | None, list[str]]:
-        """The grammar, and the examples' answers as it spells them."""
+    def resolve(self, local_names: Mapping[str, Any]) -> tuple[Grammar | None, list[str], str]:
+        """The grammar, the examples' answers as it spells them, and what its labels mean."""
         if self._resolved is None:
-            constraint = (
-                self._return_type(local_names) if self._constraint is RETURN_TYPE else self._constraint
-            )
+            constraint = self._return_type(local_names) if self.constraint is RETURN_TYPE else self.constraint
             grammar = None if constraint in (None, str) else as_grammar(constraint)
             is_method = next(iter(self.signature.parameters), None) in ("self", "cls")
-            for given, _ in self._examples:
-                args, kwargs = Binder(self.signature, is_method, {}).call(given)
+            for example in self.examples:
+                args, kwargs = Binder(self.signature, is_method, {}).call(example.given)
                 self.signature.bind(*[None] * is_method, *args, **kwargs)
-            self._resolved = grammar, [_spelled(answer, grammar) for _, answer in self._examples]
+            answers = [_spelled(example.answer, grammar) for example in self.examples]
+            meanings = [
+                f"{_spelled(label, grammar, 'a label')}: {told}" for label, told in self.labels.items()
+            ]
+            self._resolved = grammar, answers, "\n".join(["The labels mean:", *meanings] if meanings else [])
         return self._resolved
 
     def example_turns(self, instance: tuple[Any, ...]) -> Messages:
         turns: Messages = []
         binder = Binder(self.signature, len(instance), {})
-        for (given, _), answer in zip(self._examples, self.resolve({})[1], strict=True):
-            turns += self._turns(instance, *binder.call(given))
-            turns.append({"role": "assistant", "content": answer})
+        for example, answer in zip(self.examples, self.resolve({})[1], strict=True):
+            args, kwargs = binder.call(example.given)
+            turns += self._turns(self.signature.bind(*instance, *args, **kwargs))
+            turns.append(self._answer_turn(example.reasoning, answer))
         return turns
 
-    def question(
-        self, examples: Messages, instance: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Question:
-        return Question(partial(self._messages, examples, self._turns(instance, args, kwargs)))
+    def question(self, examples: Messages, call: inspect.BoundArguments) -> Question:
+        prompt = partial(self._messages, examples, self._turns(call))
+        texts = [
+            name
+            for name, value in call.arguments.items()
+            if isinstance(value, str) and not isinstance(value, Enum)
+        ]
+        if (name := self.source or next(iter(texts), None)) is None:
+            return Question(prompt)
+        if not isinstance(source := call.arguments[name], str):
+            raise TypeError(f"the source, {name}, must be a string, not a {type(source).__name__}")
+
+        def about(piece: str) -> Question:
+            return self.question(
+                examples, inspect.BoundArguments(self.signature, {**call.arguments, name: piece})
+            )
+
+        return Question(prompt, source, about)
+
+    def _answer_turn(self, reasoning: str | None, answer: str) -> dict[str, Any]:
+        if self.thinking is None:
+            return {"role": "assistant", "content": answer}
+        if self.thinking.instruction:
+            return {
+                "role": "assistant",
+                "content": f"{reasoning or ''}{self.thinking.lead_in}{answer}".lstrip(),
+            }
+        # A model with markers of its own has a template that decides what earlier turns show of their
+        # reasoning.
+        return {
+            "role": "assistant",
+            "content": answer,
+            **({"reasoning_content": reasoning} if reasoning else {}),
+        }
 
     def _messages(self, examples: Messages, turns: Messages, form: str | None) -> Messages:
-        system = "\n\n".join(filter(None, [self._system, form]))
+        system = "\n\n".join(filter(None, [self.system, self.resolve({})[2], form]))
         return [*([{"role": "system", "content": system}] if system else []), *examples, *turns]
 
-    def _turns(self, instance: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Messages:
-        call = self.signature.bind(*instance, *args, **kwargs)
+    def _turns(self, call: inspect.BoundArguments) -> Messages:
         call.apply_defaults()
         if isinstance(self._prompt, Template):
             return [{"role": "user", "content": self._prompt.fill(call.arguments)}]
@@ -94,16 +140,16 @@ class Prompter:
         annotation = self.signature.return_annotation
         if annotation in (inspect.Signature.empty, None, "None"):
             raise TypeError(
-                f"{self._function.__name__} has no return type: annotate one (`-> str` for free text), "
+                f"{self.function.__name__} has no return type: annotate one (`-> str` for free text), "
                 "or pass a constraint, as in @structured(llm, Ticket)"
             )
         # Only this annotation: the parameters' may name what is imported for type checkers alone.
         holder = SimpleNamespace(__annotations__={"return": annotation})
-        names = inspect.unwrap(self._function).__globals__
+        names = inspect.unwrap(self.function).__globals__
         return get_type_hints(holder, names, dict(local_names), include_extras=True)["return"]
 
 
-def _spelled(answer: Any, grammar: Grammar | None) -> str:
+def _spelled(answer: Any, grammar: Grammar | None, what: str = "an example's answer") -> str:
     """An example's answer as the model would have to write it."""
     if grammar is None:
         return str(answer)
@@ -111,7 +157,7 @@ def _spelled(answer: Any, grammar: Grammar | None) -> str:
         if grammar.matches(text):
             return text
     text = answer if isinstance(answer, str) else json.dumps(_plain(answer), ensure_ascii=False)
-    raise ValueError(f"an example's answer does not fit the constraint: {grammar.mismatch(text)}")
+    raise ValueError(f"{what} does not fit the constraint: {grammar.mismatch(text)}")
 
 
 def _spellings(answer: Any, grammar: Grammar) -> Iterator[str]:

@@ -9,10 +9,12 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from ..options import Options
 from ..progress import progress_bar
 from ..results import Chunk, GenerationError, GenerationWarning, Result
 from ..sampling import Sampling
@@ -21,8 +23,8 @@ from .jobs.files import read_job
 from .jobs.lines import restore
 from .jobs.resuming import Job, spellings_of
 from .jobs.running import finishing, listed_ids, run
-from .prompting import RETURN_TYPE, Messages, Prompter
-from .task import Model, Question, Task
+from .prompting import RETURN_TYPE, Example, Messages, Prompter
+from .task import Model, Question, Task, grammar_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,37 +37,59 @@ def structured(
     constraint: Any = RETURN_TYPE,
     *,
     system: str | None = None,
-    examples: Iterable[tuple[Any, Any]] = (),
+    examples: Iterable[tuple[Any, Any] | tuple[Any, str, Any]] = (),
     prompt: str | Callable[..., str | Messages] | None = None,
     describe: bool = True,
+    source: str | None = None,
+    labels: Mapping[Any, str] | None = None,
+    chunk_tokens: int | None = None,
     **sampling: Any,
 ) -> Callable[[Callable[P, T]], StructuredFunction[P, T]]:
     """Have `generator` answer a function's calls. The function's body never runs.
 
     `prompt` replaces the docstring: a template, or a function of the same arguments. `examples` are (input,
-    answer) pairs. `describe` adds the form of the answer to `system`. `sampling` is as for `generate`.
+    answer) pairs, or with `think` (input, reasoning, answer). `describe` adds the form of the answer to
+    `system`, and `labels` says what each label means. `source` names the argument that is quoted from, and
+    that `chunk_tokens` cuts into pieces. The other options are as for `generate`, except that loops are left
+    and labels are ranked.
     """
     if not hasattr(generator, "submit"):
         raise TypeError(f"write @structured(llm), where llm is a Generator, not a {type(generator).__name__}")
-    Sampling.of(sampling)
-    pairs = list(examples)
-    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
-        raise TypeError("examples is a list of (input, answer) pairs")
+    checked = Options.of(sampling)
+    is_greedy = replace(checked.sampling, max_tokens=Sampling.max_tokens, seed=None) == Sampling()
+    options = {"leave_loops": True, "rank": is_greedy, **sampling}
+    shown = _examples(examples, checked.think > 0)
 
     def decorate(function: Callable[P, T]) -> StructuredFunction[P, T]:
-        prompter = Prompter(function, constraint, system, pairs, prompt)
+        thinking = generator.thinking if checked.think else None
+        prompter = Prompter(function, constraint, system, shown, prompt, source, labels or {}, thinking)
+
+        @functools.cache
+        def task(*, fields: bool = False) -> Task:
+            own = {**options, "fields": True} if fields else options
+            return Task(generator, grammar_of(prompter.resolve({})[0], own), own, describe, chunk_tokens)
+
         with suppress(NameError):  # a return type that is defined further down is read at the first call
             prompter.resolve(sys._getframe(1).f_locals)
-        task = functools.cache(lambda: Task(generator, prompter.resolve({})[0], sampling, describe))
+            task()
         return StructuredFunction(function, prompter, task)
 
     return decorate
 
 
+def _examples(given: Iterable[Any], may_reason: bool) -> list[Example]:
+    listed = list(given)
+    if not all(isinstance(each, tuple | list) and len(each) in (2, 2 + may_reason) for each in listed):
+        raise TypeError(
+            "examples is a list of (input, answer) pairs, or with think= of (input, reasoning, answer)"
+        )
+    return [Example(each[0], each[1] if len(each) == 3 else None, each[-1]) for each in listed]
+
+
 class StructuredFunction(Generic[P, T]):
     """A decorated function. Calling it gives the value, or raises `GenerationError`."""
 
-    def __init__(self, function: Callable[P, T], prompter: Prompter, task: Callable[[], Task]) -> None:
+    def __init__(self, function: Callable[P, T], prompter: Prompter, task: Callable[..., Task]) -> None:
         functools.update_wrapper(self, function)
         self._is_async = inspect.iscoroutinefunction(function)
         self._prompter = prompter
@@ -82,11 +106,11 @@ class StructuredFunction(Generic[P, T]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
         if self._is_async:
             return self.acall(*args, **kwargs)  # type: ignore[return-value]
-        future = self._task().submit(self._question(args, kwargs), caller=object())
-        try:
-            return _value(future.result())  # type: ignore[no-any-return]
-        finally:
-            future.cancel()  # after Ctrl-C, the row is freed
+        return _value(_awaited(self._task(), self._question(args, kwargs)))  # type: ignore[no-any-return]
+
+    def result(self, /, *args: P.args, **kwargs: P.kwargs) -> Result:
+        """The whole result, with its fields. A failure is its `error`, and is not raised."""
+        return _checked_whole(_awaited(self._task(fields=True), self._question(args, kwargs)))
 
     async def acall(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
         future = self._task().submit(self._question(args, kwargs), caller=object())
@@ -115,13 +139,30 @@ class StructuredFunction(Generic[P, T]):
         arguments. `shared` go to every call. With `output`, rows are kept in that JSON Lines file as they
         finish, and a later run skips them. `ids` and `retry_failed` are then as for `run_job`.
         """
-        results = self._results(inputs, output, progress, shared)
+        results = self._results(self._task(), inputs, output, progress, shared)
         _warn_of_notes(results, is_batch=True)
         return [result.value if _is_whole(result) else GenerationError(result) for result in results]
 
-    def _question(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Question:
+    def results(
+        self,
+        inputs: Iterable[Any],
+        /,
+        *,
+        output: str | os.PathLike[str] | None = None,
+        progress: bool = True,
+        **shared: Any,
+    ) -> list[Result]:
+        """As `batch`, but each row's whole result, with its fields."""
+        return list(
+            map(_checked_whole, self._results(self._task(fields=True), inputs, output, progress, shared))
+        )
+
+    def _question(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], examples: Messages | None = None
+    ) -> Question:
+        examples = self._prompter.example_turns(self._instance) if examples is None else examples
         return self._prompter.question(
-            self._prompter.example_turns(self._instance), self._instance, args, kwargs
+            examples, self._prompter.signature.bind(*self._instance, *args, **kwargs)
         )
 
     def _questions(self, inputs: Iterable[Any], shared: dict[str, Any]) -> list[Question | Exception]:
@@ -131,7 +172,7 @@ class StructuredFunction(Generic[P, T]):
         questions: list[Question | Exception] = []
         for row in rows_of(inputs):
             try:
-                questions.append(prompter.question(examples, instance, *binder.call(row)))
+                questions.append(self._question(*binder.call(row), examples))
             except (
                 Exception
             ) as error:  # the user's row or prompt function: that row's error, with its traceback
@@ -145,6 +186,7 @@ class StructuredFunction(Generic[P, T]):
 
     def _results(
         self,
+        task: Task,
         inputs: Iterable[Any],
         output: str | os.PathLike[str] | None,
         progress: bool,
@@ -156,7 +198,7 @@ class StructuredFunction(Generic[P, T]):
             for name in ("ids", "retry_failed")
             if name in shared and name not in parameters
         }
-        task, questions = self._task(), self._questions(inputs, shared)
+        questions = self._questions(inputs, shared)
         if output is not None:
             name = str(getattr(getattr(task.model, "model", None), "name_or_path", ""))
             job = Job(task, questions, listed_ids(own.get("ids"), len(questions)), "", spellings_of(name))
@@ -171,6 +213,22 @@ class StructuredFunction(Generic[P, T]):
                 results[index] = result
                 advance()
         return results
+
+
+def _awaited(task: Task, question: Question) -> Result:
+    future = task.submit(question, caller=object())
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C, the row is freed
+
+
+def _checked_whole(result: Result) -> Result:
+    """A generator calls it no error when free text runs out of tokens. A function's value must be whole."""
+    if result.error is not None or _is_whole(result):
+        return result
+    cause = "the answer was cut off, with finish_reason='length': raise max_tokens"
+    return replace(result, value=None, error=ValueError(cause))
 
 
 def _is_whole(result: Result) -> bool:

@@ -136,6 +136,9 @@ class SchemaReader:
     def reasoning(self, text: str) -> None:
         return None
 
+    def spans(self, text: str) -> dict[str, tuple[int, int]]:
+        return {}
+
     def json_part(self, text: str) -> tuple[int, Outline]:
         return 0, Outline(self._load_schema(), None, Options())
 

@@ -9,11 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from ...decoding.sampling import Sampling
+from ...decoding.options import Options
 from ...decoding.tasks.jobs.files import JobError
 from ...decoding.tasks.jobs.resuming import Job, spellings_of
 from ...decoding.tasks.jobs.running import run
-from ...decoding.tasks.task import Question, Task
+from ...decoding.tasks.task import Question, Task, form_of, grammar_of
+from ...decoding.thinking import PLAIN
 from .constraint import JsonOptions, choose_constraint
 from .options import Choices, Encoding, ExtraKeys, KeyOrder, Order, Regex, Spacing, Strict, Whitespace
 from .prompts import PromptRow, read_prompts
@@ -64,6 +65,24 @@ def generate(
     temperature: Annotated[float, typer.Option(help="0 takes the likeliest token.")] = 0.0,
     top_p: float = 1.0,
     seed: int | None = None,
+    quoted: Annotated[
+        bool, typer.Option("--quoted", help="Take every free string, number and date from the prompt.")
+    ] = False,
+    fields: Annotated[
+        bool, typer.Option("--fields", help="Add each value's confidence, span and alternatives.")
+    ] = False,
+    min_confidence: Annotated[
+        float, typer.Option(help="A value below it becomes null, or is flagged.")
+    ] = 0.0,
+    leave_loops: Annotated[
+        bool, typer.Option(help="End a list or a string that repeats itself until max-tokens.")
+    ] = True,
+    chunk_tokens: Annotated[
+        int | None, typer.Option(help="Read a longer prompt in pieces of this many tokens.")
+    ] = None,
+    think: Annotated[
+        int, typer.Option(help="Reason freely for up to this many tokens before answering.")
+    ] = 0,
     key_order: Order = KeyOrder.schema,
     whitespace: Spacing = Whitespace.spaced,
     extra_keys: ExtraKeys = True,
@@ -79,9 +98,14 @@ def generate(
         "temperature": temperature,
         "top_p": top_p,
         "seed": seed,
+        "quoted": quoted,
+        "fields": fields,
+        "min_confidence": min_confidence,
+        "leave_loops": leave_loops,
+        "think": think,
     }
     with reported(ValueError):
-        Sampling.of(sampling)
+        Options.of(sampling)
     with reported():
         if model is None and not dry_run:
             raise UsageError("name a model, as in --model HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -89,6 +113,7 @@ def generate(
         constraint = choose_constraint(
             options, encoding, schema=schema, regex=regex, choices=choices, grammar=grammar
         )
+        enforced = grammar_of(constraint.grammar if constraint else None, sampling)
         rows = _prompt_rows(prompts, input, format, field, encoding)
     for relaxation in constraint.grammar.relaxed if constraint else ():
         warn(f"not enforced: {relaxation}")
@@ -97,7 +122,7 @@ def generate(
         if isinstance(question, Exception):
             warn(str(question))
     if dry_run:
-        _print_prompts(rows, questions, constraint.grammar.describe() if constraint and describe else None)
+        _print_prompts(rows, questions, form_of(enforced, describe, PLAIN if think else None))
         raise typer.Exit(int(any(row.error for row in rows)))
 
     from ...decoding.generator import Generator
@@ -105,7 +130,8 @@ def generate(
     with reported(ValueError, OSError, RuntimeError, ImportError):
         generator = Generator(model, device=device)
     with generator, reported(JobError, OSError):
-        task = Task(generator, constraint.grammar if constraint else None, sampling, describe)
+        with reported(ValueError):
+            task = Task(generator, enforced, sampling, describe, chunk_tokens)
         source = constraint and constraint.source
         labels = [json.dumps([name, source], default=float) for name in spellings_of(str(model))]
         summary = run(
@@ -119,6 +145,8 @@ def generate(
             f"{summary.total} rows: {summary.resumed} from an earlier run, {summary.failed} failed",
             file=sys.stderr,
         )
+    if summary.noted:
+        warn(f'the answers of {summary.noted} rows were changed or are in doubt: see "notes" in their lines')
     raise typer.Exit(int(summary.failed > 0))
 
 
@@ -141,15 +169,26 @@ def _prompt_rows(
 
 
 def _question(row: PromptRow, system: str | None) -> Question | Exception:
-    return (
-        ValueError(f"line {row.line}: {row.error}") if row.error else Question(partial(_prompt, row, system))
-    )
+    return ValueError(f"line {row.line}: {row.error}") if row.error else _asking(row.prompt, system)
 
 
-def _prompt(row: PromptRow, instruction: str | None, form: str | None) -> Any:
+def _asking(prompt: Any, system: str | None) -> Question:
+    """The text that a chat is about is its last message."""
+    last = {"content": prompt} if isinstance(prompt, str) else prompt[-1]
+
+    def about(piece: str) -> Question:
+        return _asking(
+            piece if isinstance(prompt, str) else [*prompt[:-1], {**last, "content": piece}], system
+        )
+
+    source = last.get("content")
+    return Question(partial(_prompt, prompt, system), source if isinstance(source, str) else None, about)
+
+
+def _prompt(prompt: Any, instruction: str | None, form: str | None) -> Any:
     if not (system := "\n\n".join(filter(None, [instruction, form]))):
-        return row.prompt
-    messages = [{"role": "user", "content": row.prompt}] if isinstance(row.prompt, str) else row.prompt
+        return prompt
+    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if messages[0]["role"] == "system":  # chat templates take only one
         system, messages = f"{messages[0]['content']}\n\n{system}", messages[1:]
     return [{"role": "system", "content": system}, *messages]

@@ -8,6 +8,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+import maskahead as ma
 from maskahead.overlap.simulated import SimulatedDevice
 
 STOP = 0
@@ -101,6 +102,62 @@ class _Lagging:
         if self._is_ready:
             self.synchronize()
         return self._is_ready
+
+
+class Script:
+    """A model that writes one of some texts, with given probabilities, and otherwise stops or closes.
+
+    `answers` gives those for a prompt's text. It takes the place of a generator's runner.
+    """
+
+    is_paged = True
+
+    def __init__(self, llm, answers):
+        self._vocabulary, self._answers, self.num_tokens = llm.vocabulary, answers, 0
+        llm._loop.engine.runner = self
+
+    def forward(self, batch):
+        self.num_tokens += sum(row.end - row.start for row in batch.rows)
+        texts = []
+        for row in batch.rows:
+            unseen = [] if row.source < 0 else [int(batch.sampled[row.source])]
+            texts += [[*row.sequence.text.tokens, *unseen, *row.draft][: at + 1] for at in row.wanted]
+        return torch.tensor([self._next(tokens) for tokens in texts]).reshape(-1, SIZE).log()
+
+    def _next(self, tokens):
+        prompt, _, written = self._vocabulary.decode(tokens).rpartition(b"<|start|>assistant\n")
+        weights = [1e-9] * SIZE
+        for token in (STOP, *_cut(b"]"), *_cut(b"}"), *_cut(b'"')):
+            weights[token] = 1e-8
+        answers = self._answers(prompt.decode()) if callable(self._answers) else self._answers
+        for text, weight in answers.items():
+            if (data := text.encode()).startswith(written):
+                # After another cut than its own, a text goes on only where no other can.
+                is_own = _cut(data)[: len(_cut(written))] == _cut(written)
+                weights[(*_cut(data[len(written) :][:16]), STOP)[0]] += weight if is_own else weight * 1e-4
+        return weights
+
+
+@functools.cache
+def _cut(data):
+    """Always into the longest token."""
+    tokens, known = [], _tokens_by_text()
+    while data:
+        size = next(size for size in range(min(len(data), 16), 0, -1) if data[:size] in known)
+        tokens, data = [*tokens, known[data[:size]]], data[size:]
+    return tokens
+
+
+@functools.cache
+def _tokens_by_text():
+    vocabulary = ma.Vocabulary.from_tokenizer(tokenizer())
+    return {vocabulary.token_bytes(token): token for token in range(vocabulary.size)}
+
+
+def scripted(answers, **options):
+    llm = ma.Generator(model(max_position_embeddings=4096), tokenizer(), **options)
+    llm.script = Script(llm, answers)
+    return llm
 
 
 def settled(llm):

@@ -11,8 +11,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from ....grammars import Grammar, GrammarError, MatcherError, UnsatisfiableError
+from ...labels import value_of
 from ...prompts import PromptTooLongError
-from ...results import Note, Result
+from ...results import Field, Note, Result
 
 VERSION = 2
 Line = dict[str, Any]
@@ -36,6 +37,9 @@ def encode(index: int, id: Any, result: Result, key: str, settings: dict[str, An
     optional = {
         "error_type": error and type(error).__name__,
         "steered": result.steered,
+        "reasoning": result.reasoning,
+        "fields": {pointer: _field(each) for pointer, each in result.fields.items()},
+        "probabilities": {_name(label): share for label, share in result.probabilities.items()},
         "notes": [dataclasses.asdict(note) for note in result.notes],
     }
     line = {
@@ -69,7 +73,28 @@ def restore(line: Line, grammar: Grammar | None) -> Result:
         return dataclasses.replace(result, finish_reason="error", error=error)
     if line["error"] is not None:
         return dataclasses.replace(result, error=_error(line))
-    return dataclasses.replace(result, value=value, reasoning=grammar.reasoning(text) if grammar else None)
+    fields = {
+        pointer: Field(
+            **{
+                **each,
+                "span": each["span"] and tuple(each["span"]),
+                "alternatives": dict(each["alternatives"]),
+            }
+        )
+        for pointer, each in line.get("fields", {}).items()
+    }
+    shares = line.get("probabilities", {})
+    labels = (
+        [value_of(label, grammar.parse) for label in grammar.labels() or ()] if grammar and shares else []
+    )
+    by_name = {_name(label): label for label in labels}
+    return dataclasses.replace(
+        result,
+        value=value,
+        reasoning=line.get("reasoning", grammar.reasoning(text) if grammar else None),
+        fields=fields,
+        probabilities={by_name.get(name, name): share for name, share in shares.items()},
+    )
 
 
 def was_refused_by_a_validator(line: Line, grammar: Grammar | None) -> bool:
@@ -89,6 +114,14 @@ def _error(line: Line) -> Exception:
         kind = type(name, bases, {"__str__": BaseException.__str__})
     error: Exception = kind(line["error"])
     return error
+
+
+def _field(field: Field) -> dict[str, Any]:
+    return {**dataclasses.asdict(field), "alternatives": list(field.alternatives.items())}
+
+
+def _name(label: Any) -> str:
+    return name if isinstance(name := _as_json(label), str) else json.dumps(name)
 
 
 def _as_json(value: Any) -> Any:

@@ -17,7 +17,7 @@ from functools import cached_property
 from typing import Any
 
 from ....grammars import Grammar, GrammarError
-from ...sampling import Sampling
+from ...options import DEFAULTS, Options
 from ..task import Question, Task
 from .files import Entry, JobError
 from .lines import Line, digest, was_refused_by_a_validator
@@ -42,9 +42,8 @@ class Job:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """All that could change an answer, besides the prompt. Options at their defaults are left out."""
-        task, defaults = self.task, dataclasses.asdict(Sampling())
-        options = {**task.options, **dataclasses.asdict(Sampling.of(task.options))}
-        changed = {name: value for name, value in options.items() if value != defaults.get(name)}
+        task = self.task
+        changed = {**Options.of(task.options).changed(), "chunk_tokens": task.chunk_tokens}
         constraint = {"constraint": _grammar_digest(task), "form": task.form and digest(task.form)}
         settings = {**task.model.identity(), **constraint, **changed}
         given = {name: value for name, value in settings.items() if value is not None}
@@ -52,7 +51,12 @@ class Job:
 
     def key(self, index: int) -> str:
         """Of the prompt without the description, whose wording may improve between releases."""
-        return digest([self.label, self._prompt(index, None)], self._wordings)
+        question, asked = self.questions[index], [self.label, self._prompt(index, None)]
+        is_apart = isinstance(question, Question) and question.source is not None and question.about is None
+        return digest(
+            [*asked, question.source] if isinstance(question, Question) and is_apart else asked,
+            self._wordings,
+        )
 
     def id(self, index: int) -> Any:
         return None if self.ids is None else self.ids[index]
@@ -121,10 +125,9 @@ class Job:
         before, now = line.get("settings", self.settings), self.settings
         if before == now:
             return changes
-        defaults = dataclasses.asdict(Sampling())
         names = [name for name in {**before, **now} if before.get(name) != now.get(name)]
         for name in names:
-            was, becomes = (each.get(name, defaults.get(name)) for each in (before, now))
+            was, becomes = (each.get(name, DEFAULTS.get(name)) for each in (before, now))
             # A new constraint has a new description, and the same weights in another folder are no change.
             if (name != "form" or "constraint" not in names) and (name != "model" or "weights" in names):
                 changes.append(_DIGESTS.get(name) or f"{name} was {was!r} and is now {becomes!r}")
@@ -133,7 +136,7 @@ class Job:
     def _may_now_pass(self, line: Line) -> bool:
         if "version" not in line:
             cut_off = _CUT_OFF_IN_VERSION_1.match(line["error"] or "")
-            if cut_off and int(cut_off[1]) < Sampling.of(self.task.options).max_tokens:
+            if cut_off and int(cut_off[1]) < Options.of(self.task.options).sampling.max_tokens:
                 return True
         elif self._changes(line) or line["key"] != self.key(line["index"]):
             return True

@@ -11,13 +11,11 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, BinaryIO
 
-from ....grammars import as_grammar
 from ...progress import progress_bar
 from ...prompts import check_batch
 from ...results import GenerationWarning, Result, UnavailableError
-from ...sampling import Sampling
 from ..arguments import plain
-from ..task import Model, Question, Task, verbatim
+from ..task import Model, Question, Task, grammar_of, verbatim
 from .files import one_line_a_row, opened
 from .lines import encode
 from .resuming import Job
@@ -34,13 +32,18 @@ class JobSummary:
     """Rows that an earlier run had written, and that were kept."""
     failed: int
     """Rows with an error, in this run or an earlier one."""
+    noted: int = 0
+    """Rows whose answer has notes: it was changed, or is in doubt."""
 
 
 def as_finished(
     generator: Model, prompts: Iterable[Any], constraint: Any = None, **sampling: Any
 ) -> Generator[tuple[int, Result], None, None]:
     """Each prompt's index and result, as it finishes. `prompts` is read lazily, and may be endless."""
-    return finishing(_task(generator, constraint, sampling), enumerate(verbatim(check_batch(prompts))))
+    return finishing(
+        _task(generator, constraint, sampling),
+        enumerate(verbatim(check_batch(prompts), sampling.get("source"))),
+    )
 
 
 def run_job(
@@ -61,7 +64,7 @@ def run_job(
     Failed rows are tried again if a setting has changed, or with `retry_failed`. An exception in a prompt's
     place is recorded as that row's error.
     """
-    questions = list(verbatim(check_batch(prompts)))
+    questions = list(verbatim(check_batch(prompts), sampling.get("source")))
     job = Job(_task(generator, constraint, sampling), questions, listed_ids(ids, len(questions)), label)
     return run(job, output, progress=progress, retry_failed=retry_failed)
 
@@ -85,6 +88,7 @@ def run(job: Job, output: Output, *, progress: bool, retry_failed: bool) -> JobS
             stored.keep(standing)
             output, done = stored.file, one_line_a_row(standing)
         failed = sum(line["error"] is not None for line in done.values())
+        noted = sum(line["error"] is None and "notes" in line for line in done.values())
         todo = (row for row in enumerate(job.questions) if row[0] not in done)
         advance = stack.enter_context(progress_bar(total, len(done), progress))
         for index, result in stack.enter_context(closing(finishing(job.task, todo))):
@@ -93,8 +97,9 @@ def run(job: Job, output: Output, *, progress: bool, retry_failed: bool) -> JobS
             output.write(encode(index, job.id(index), result, job.key(index), job.settings))
             output.flush()
             failed += result.error is not None
+            noted += result.error is None and bool(result.notes)
             advance()
-    return JobSummary(total, len(done), failed)
+    return JobSummary(total, len(done), failed, noted)
 
 
 def finishing(
@@ -123,5 +128,5 @@ def finishing(
 
 
 def _task(model: Model, constraint: Any, options: dict[str, Any]) -> Task:
-    Sampling.of(options)
-    return Task(model, None if constraint is None else as_grammar(constraint), options)
+    own = {name: value for name, value in options.items() if name != "source"}
+    return Task(model, grammar_of(constraint, own), own)
