@@ -89,7 +89,7 @@ def assemble(
     with torch.inference_mode():
         for runner in runners:
             if isinstance(runner, PagedRunner):
-                runner.resize(num_pages)
+                runner.storage.resize(num_pages)
 
     recorder, stops = Recorder(), vocabulary.stop_tokens
     sampler = Sampler(device, stops)

@@ -10,7 +10,6 @@ from __future__ import annotations
 import inspect
 import math
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from transformers import AttentionInterface
 from ...overlap.device import Device
 from ..engine.batch import Batch, Row
 from ..engine.pages import PAGE_SIZE
+from .storage import Layer, Storage
 from .views import private_view
 
 _NAME = "maskahead"
@@ -29,12 +29,6 @@ _MAX_GATHER_CPU, _MAX_GATHER = 2048, 1 << 17
 
 class NotPageable(Exception):
     """The model's attention is not the plain causal kind."""
-
-
-@dataclass(slots=True)
-class _Layer:
-    keys: torch.Tensor  # [slots, heads, width]
-    values: torch.Tensor
 
 
 class _Group:
@@ -54,7 +48,7 @@ class _Group:
         self._biases: dict[tuple[Any, ...], torch.Tensor] = {}
 
     def attend(
-        self, query: torch.Tensor, layer: _Layer, scale: float | None, window: int | None
+        self, query: torch.Tensor, layer: Layer, scale: float | None, window: int | None
     ) -> torch.Tensor:
         """From [tokens, heads, width] to the same for this group's padded queries."""
         rows, queries, place = self.num_rows, self.num_queries, query.device
@@ -119,7 +113,8 @@ class _Step:
         window: int | None,
     ) -> torch.Tensor:
         query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
-        layer = self._runner.layer(self.num_calls, key, value, window)
+        layer = self._runner.storage.layer(self.num_calls, key, value)
+        self._runner.windows.add(window)
         self.num_calls += 1
         slots = self._slots.to(key.device)
         layer.keys.index_copy_(0, slots, key)
@@ -157,28 +152,11 @@ class PagedRunner:
 
     def __init__(self, model: Any, device: Device, num_pages: int) -> None:
         self.device = device
+        self.storage = Storage(num_pages)
         self.windows: set[int | None] = set()
         self._model = private_view(model)
         self._model.config._attn_implementation = _NAME
         self._parameters = inspect.signature(type(model).forward).parameters
-        self._layers: list[_Layer] = []
-        self._num_pages = num_pages
-
-    @property
-    def bytes_per_page(self) -> int:
-        """Known once a step has run."""
-        return PAGE_SIZE * sum(layer.keys[0].nbytes + layer.values[0].nbytes for layer in self._layers)
-
-    def resize(self, num_pages: int) -> None:
-        """Drop the cache's contents, and make room for `num_pages`."""
-        self._num_pages = num_pages
-        self._layers = [self._allocate(layer.keys, layer.values) for layer in self._layers]
-
-    def layer(self, index: int, key: torch.Tensor, value: torch.Tensor, window: int | None) -> _Layer:
-        if index == len(self._layers):
-            self._layers.append(self._allocate(key, value))
-            self.windows.add(window)
-        return self._layers[index]
 
     def forward(self, batch: Batch) -> torch.Tensor:
         rows = batch.rows
@@ -198,7 +176,7 @@ class PagedRunner:
             targets, sources = upload(unseen).unbind(1)
             input_ids[targets] = batch.sampled[sources].clamp(min=0)  # a failed sample is negative
         if batch.copies:
-            self._copy_pages(*upload(batch.copies).unbind(1))
+            self.storage.copy_pages(*upload(batch.copies).unbind(1))
         step = _Step(self, rows)
         keep = upload(wanted or [0])
         position_ids = upload(positions)
@@ -215,15 +193,3 @@ class PagedRunner:
             raise NotPageable("it does not use transformers' attention interface")
         logits: torch.Tensor = output.logits[0].to(self.device.torch_device)
         return (logits if "logits_to_keep" in self._parameters else logits[keep])[: len(wanted)]
-
-    def _copy_pages(self, sources: torch.Tensor, targets: torch.Tensor) -> None:
-        for layer in self._layers:
-            for states in (layer.keys, layer.values):
-                pages = states.view(self._num_pages, -1)
-                pages.index_copy_(
-                    0, targets.to(pages.device), pages.index_select(0, sources.to(pages.device))
-                )
-
-    def _allocate(self, key: torch.Tensor, value: torch.Tensor) -> _Layer:
-        slots = self._num_pages * PAGE_SIZE
-        return _Layer(key.new_empty((slots, *key.shape[1:])), value.new_empty((slots, *value.shape[1:])))

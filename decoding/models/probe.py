@@ -63,7 +63,7 @@ class Probe:
         paged = PagedRunner(self._model, self._device, num_pages=3)
         reason = self._fault(paged, _PAGED_SCHEDULE, vocabulary) or self._fault_past_the_probe(paged)
         if reason is None:
-            return Choice(paged, paged.bytes_per_page)
+            return Choice(paged, paged.storage.bytes_per_page)
         logger.info("%s runs in padded batches, because %s", type(self._model).__name__, reason)
         for pads, caches in ((True, True), (False, True), (False, False)):
             padded = PaddedRunner(self._model, self._device, self._max_context, pads=pads, caches=caches)
