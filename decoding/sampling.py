@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -61,6 +61,11 @@ class Sampling:
     def is_plain(self) -> bool:
         """Whether the likeliest allowed token is all that is asked for."""
         return not (self.temperature or self.min_tokens or self.has_penalty)
+
+    @property
+    def may_rank(self) -> bool:
+        """Whether the likeliest whole answer is what is wanted, so that labels can be ranked."""
+        return replace(self, max_tokens=Sampling.max_tokens, seed=None) == Sampling()
 
     @property
     def has_penalty(self) -> bool:

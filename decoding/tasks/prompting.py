@@ -70,11 +70,9 @@ class Prompter:
             for example in self.examples:
                 args, kwargs = Binder(self.signature, is_method, {}).call(example.given)
                 self.signature.bind(*[None] * is_method, *args, **kwargs)
-            answers = [_spelled(example.answer, grammar) for example in self.examples]
-            meanings = [
-                f"{_spelled(label, grammar, 'a label')}: {told}" for label, told in self.labels.items()
-            ]
-            self._resolved = grammar, answers, "\n".join(["The labels mean:", *meanings] if meanings else [])
+            answers = [spelled(example.answer, grammar) for example in self.examples]
+            labels = [(spelled(label, grammar, "a label"), told) for label, told in self.labels.items()]
+            self._resolved = grammar, answers, meanings_of(labels)
         return self._resolved
 
     def example_turns(self, instance: tuple[Any, ...]) -> Messages:
@@ -83,7 +81,7 @@ class Prompter:
         for example, answer in zip(self.examples, self.resolve({})[1], strict=True):
             args, kwargs = binder.call(example.given)
             turns += self._turns(self.signature.bind(*instance, *args, **kwargs))
-            turns.append(self._answer_turn(example.reasoning, answer))
+            turns.append(answer_turn(example.reasoning, answer, self.thinking))
         return turns
 
     def question(self, examples: Messages, call: inspect.BoundArguments) -> Question:
@@ -104,22 +102,6 @@ class Prompter:
             )
 
         return Question(prompt, source, about)
-
-    def _answer_turn(self, reasoning: str | None, answer: str) -> dict[str, Any]:
-        if self.thinking is None:
-            return {"role": "assistant", "content": answer}
-        if self.thinking.instruction:
-            return {
-                "role": "assistant",
-                "content": f"{reasoning or ''}{self.thinking.lead_in}{answer}".lstrip(),
-            }
-        # A model with markers of its own has a template that decides what earlier turns show of their
-        # reasoning.
-        return {
-            "role": "assistant",
-            "content": answer,
-            **({"reasoning_content": reasoning} if reasoning else {}),
-        }
 
     def _messages(self, examples: Messages, turns: Messages, form: str | None) -> Messages:
         system = "\n\n".join(filter(None, [self.system, self.resolve({})[2], form]))
@@ -149,7 +131,20 @@ class Prompter:
         return get_type_hints(holder, names, dict(local_names), include_extras=True)["return"]
 
 
-def _spelled(answer: Any, grammar: Grammar | None, what: str = "an example's answer") -> str:
+def answer_turn(reasoning: str | None, answer: str, thinking: Markers | None) -> dict[str, Any]:
+    if thinking is None:
+        return {"role": "assistant", "content": answer}
+    if thinking.instruction:
+        return {"role": "assistant", "content": f"{reasoning or ''}{thinking.lead_in}{answer}".lstrip()}
+    # A model with markers of its own has a template that decides what earlier turns show of their reasoning.
+    return {"role": "assistant", "content": answer, **({"reasoning_content": reasoning} if reasoning else {})}
+
+
+def meanings_of(labels: list[tuple[str, str]]) -> str:
+    return "\n".join(["The labels mean:", *(f"{label}: {told}" for label, told in labels)] if labels else [])
+
+
+def spelled(answer: Any, grammar: Grammar | None, what: str = "an example's answer") -> str:
     """An example's answer as the model would have to write it."""
     if grammar is None:
         return str(answer)

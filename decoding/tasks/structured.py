@@ -17,7 +17,6 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from ..options import Options
 from ..progress import progress_bar
 from ..results import Chunk, GenerationError, GenerationWarning, Result
-from ..sampling import Sampling
 from .arguments import Binder, rows_of
 from .jobs.files import read_job
 from .jobs.lines import restore
@@ -56,8 +55,7 @@ def structured(
     if not hasattr(generator, "submit"):
         raise TypeError(f"write @structured(llm), where llm is a Generator, not a {type(generator).__name__}")
     checked = Options.of(sampling)
-    is_greedy = replace(checked.sampling, max_tokens=Sampling.max_tokens, seed=None) == Sampling()
-    options = {"leave_loops": True, "rank": is_greedy, **sampling}
+    options = {"leave_loops": True, "rank": checked.sampling.may_rank, **sampling}
     shown = _examples(examples, checked.think > 0)
 
     def decorate(function: Callable[P, T]) -> StructuredFunction[P, T]:

@@ -1,9 +1,11 @@
 """The `maskahead` command. It exits with 0 if all is well, 1 if a row or a check failed, 2 on bad input."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from ... import __version__
 from . import check, generate
 from .options import Command
 
@@ -17,6 +19,21 @@ app = typer.Typer(
 )
 app.command(cls=Command)(generate.generate)
 app.command(cls=Command)(check.check)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"maskahead {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

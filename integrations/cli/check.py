@@ -16,7 +16,7 @@ def check(
     constraint: Annotated[
         str | None,
         typer.Argument(
-            help="A schema (JSON, or a JSON or YAML file), or a Lark or GBNF file.",
+            help="A schema (JSON, a JSON or YAML file, or models.py:Order), or a Lark or GBNF file.",
             metavar="[SCHEMA]",
             show_default=False,
         ),
@@ -68,9 +68,15 @@ def _print_report(constraint: Constraint, sample: str) -> None:
 def _try_text(constraint: Constraint, text: str, *, from_file: bool) -> None:
     grammar = constraint.grammar
     if from_file and not grammar.matches(text):  # editors end a file with a line break
-        text = text.strip() if constraint.kind == "schema" else text.removesuffix("\n")
+        text = text.strip() if constraint.kind in ("schema", "type") else text.removesuffix("\n")
     mismatch = grammar.mismatch(text)
     if mismatch is None:
+        try:
+            if constraint.kind == "type":
+                grammar.parse(text)
+        except ValueError as error:
+            print(f"The text has the right form, but a validator refuses it: {error}")
+            raise typer.Exit(1) from None
         print("The text fits.")
         return
     print(f"The text does not fit: {mismatch}")

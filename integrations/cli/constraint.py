@@ -12,6 +12,7 @@ from ...grammars.cfg import gbnf, lark, overlapping_terminals
 from ...grammars.regex import choice
 from ...grammars.regex import regex as from_regex
 from .constraint_files import GRAMMAR_SUFFIXES, parse_json_schema, read_grammar, read_schema
+from .python_types import import_type, names_a_type
 from .reporting import UsageError
 
 
@@ -25,7 +26,7 @@ class JsonOptions:
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    kind: Literal["schema", "regex", "choice", "lark", "gbnf"]
+    kind: Literal["schema", "type", "regex", "choice", "lark", "gbnf"]
     source: Any
     grammar: Grammar
     folder: Path | None = None
@@ -65,7 +66,13 @@ def choose_constraint(
 
 def _schema(argument: str, options: JsonOptions, encoding: str | None) -> Constraint:
     is_inline = argument.lstrip().startswith("{") and not os.path.exists(argument)
-    schema = parse_json_schema(argument, "the schema") if is_inline else read_schema(argument, encoding)
+    is_type = not is_inline and names_a_type(argument)
+    if is_type:
+        schema = import_type(argument)
+        if isinstance(schema, Grammar):
+            return Constraint("type", argument, schema)
+    else:
+        schema = parse_json_schema(argument, "the schema") if is_inline else read_schema(argument, encoding)
     grammar = json_schema(
         schema,
         key_order=options.key_order,
@@ -73,7 +80,7 @@ def _schema(argument: str, options: JsonOptions, encoding: str | None) -> Constr
         extra_keys=None if options.extra_keys else False,
         strict=options.strict,
     )
-    return Constraint("schema", schema, grammar)
+    return Constraint("type", argument, grammar) if is_type else Constraint("schema", schema, grammar)
 
 
 def _grammar(path: str, encoding: str | None) -> Constraint:

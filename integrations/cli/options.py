@@ -6,7 +6,19 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-_INPUTS = {"field", "file", "grammar", "input", "regex", "schema", "system"}
+_INPUTS = {
+    "examples",
+    "field",
+    "file",
+    "grammar",
+    "id",
+    "input",
+    "regex",
+    "schema",
+    "source",
+    "system",
+    "template",
+}
 
 
 class Command(TyperCommand):

@@ -6,7 +6,7 @@ import pytest
 
 from maskahead import GrammarError
 from maskahead.integrations.cli.constraint_files import read_grammar, read_schema
-from maskahead.integrations.cli.prompts import read_prompts
+from maskahead.integrations.cli.prompts import Columns, read_prompts
 from maskahead.integrations.cli.text_files import FileError
 
 PROMPTS = ['Hello, café "one"', "Two; three"]
@@ -215,7 +215,7 @@ def test_the_id_of_a_broken_json_line(write):
     ],
 )
 def test_records_with_a_role_are_not_a_chat(records, field, write):
-    rows = read_prompts(write("p.json", json.dumps(records)), field=field)
+    rows = read_prompts(write("p.json", json.dumps(records)), field and Columns((field,)))
     assert [row.prompt for row in rows] == ["a", "b"]
 
 
@@ -253,7 +253,9 @@ def test_fields_ids_messages_and_encodings(write):
     chat = [{"role": "user", "content": "a\u2028b"}]
     rows = read_prompts(write("p.jsonl", json.dumps({"id": 7, "messages": chat}, ensure_ascii=False) + "\n"))
     assert [(row.id, row.prompt) for row in rows] == [(7, chat)]
-    rows = read_prompts(write("p.csv", b'body,id\n"caf\xe9\nau lait",x\n'), field="body", encoding="cp1252")
+    rows = read_prompts(
+        write("p.csv", b'body,id\n"caf\xe9\nau lait",x\n'), Columns(("body",)), encoding="cp1252"
+    )
     assert [(row.id, row.prompt) for row in rows] == [("x", "café\nau lait")]
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ..text_files import UNDECODED_CAUSE, FileError, read_rough_text
+from ..text_files import UNDECODED_CAUSE, FileError, read_rough_text, warn_about
+from .columns import USUAL_NAMES, Columns, Template, as_text
 from .json_records import json_rows
-from .rows import PromptRow, checked_row, filled_lines
-from .tables import table_rows
+from .rows import PromptRow, filled_lines
+from .tables import is_header, table_rows
 
-__all__ = ["PromptRow", "read_prompts"]
+__all__ = ["USUAL_NAMES", "Columns", "PromptRow", "Template", "as_text", "read_prompts"]
 
 _FORMATS = {
     ".txt": "text",
@@ -20,35 +21,45 @@ _FORMATS = {
     ".csv": "csv",
     ".tsv": "csv",
 }
-_USUAL_NAMES = ("prompt", "messages", "text")
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{|\[ *\n\s*["\[])')
 
 
 def read_prompts(
-    path: str, *, format: str | None = None, field: str | None = None, encoding: str | None = None
+    path: str, columns: Columns | None = None, *, format: str | None = None, encoding: str | None = None
 ) -> list[PromptRow]:
-    """The rows of a file. `field` names the column or key that holds the prompt."""
+    columns = columns or Columns()
+    has_field = columns.names != USUAL_NAMES and columns.template is None
+    needs_columns = has_field or len(columns.required) > (columns.template is not None)
     text = read_rough_text(path, encoding)
     format = format or _FORMATS.get(Path(path).suffix.lower())
-    format = format or ("jsonl" if _JSON_START.match(text) else "csv" if field else "text")
-    names = (field,) if field else _USUAL_NAMES
+    has_header = columns.template is not None and is_header(text.partition("\n")[0], columns)
+    format = format or (
+        "jsonl" if _JSON_START.match(text) else "csv" if needs_columns or has_header else "text"
+    )
     if not text.strip():
         rows = []
     elif format == "csv":
-        rows = table_rows(text, names, path)
+        rows = table_rows(text, columns, path)
     elif format == "jsonl":
-        rows = json_rows(text, names, path)
-    elif field:
-        raise FileError(path, "plain text has no fields: add --format csv or jsonl, or leave out --field")
+        rows = json_rows(text, columns, path)
+    elif needs_columns:
+        wanted = ", ".join(map(repr, dict.fromkeys([*columns.names[:has_field], *columns.required])))
+        raise FileError(path, f"plain text has no columns such as {wanted}: add --format csv or jsonl")
     else:
-        rows = [_text_row(number, line.rstrip("\0").strip()) for number, line in filled_lines(text)]
+        rows = [_text_row(number, line.rstrip("\0").strip(), columns) for number, line in filled_lines(text)]
     if not rows:
         raise FileError(path, "there are no prompts in it")
     if all(row.error for row in rows):
         raise FileError(path, f"{rows[0].error} (and no other row can be read)", rows[0].line)
+    for name in columns.template.names if columns.template else ():
+        if empty := [row.line for row in rows if not row.error and not as_text(row.cells[name]).strip()]:
+            remark = (
+                f"{name!r} is empty in {len(empty)} rows, of which this is the first: its place stays blank"
+            )
+            warn_about(path, remark, empty[0])
     return rows
 
 
-def _text_row(number: int, line: str) -> PromptRow:
+def _text_row(number: int, line: str, columns: Columns) -> PromptRow:
     # UTF-16 that is read as UTF-8 has NULs between its letters.
-    return PromptRow(number, error=UNDECODED_CAUSE) if "\0" in line else checked_row(number, line)
+    return PromptRow(number, error=UNDECODED_CAUSE) if "\0" in line else columns.lone_row(number, line)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,11 +12,12 @@ from pydantic_core import from_json
 
 from ....grammars import json_fault
 from ..text_files import FileError
+from .columns import Columns
 from .rows import PromptRow, checked_row, filled_lines, find_name, is_chat, role_of
 
 _VALUE_START = re.compile(r"[^\s,]")
 _INSIDE_RECORD = re.compile(r'\s*("[^"]*"\s*:|[\]}])')  # a line that starts with a key, or closes a bracket
-_LAST_MEMBER_ID = re.compile(r'"id"\s*:\s*("[^"\\\0-\37]*"|0|[1-9][0-9]{,99})[\s,]*\}[\s,]*\Z', re.IGNORECASE)
+_LAST_VALUE = r'\s*:\s*("[^"\\\0-\37]*"|0|[1-9][0-9]{,99})[\s,]*\}[\s,]*\Z'
 
 
 class _Object(dict[str, Any]):
@@ -30,25 +31,25 @@ class _Object(dict[str, Any]):
 _DECODER = json.JSONDecoder(object_pairs_hook=_Object)
 
 
-def json_rows(text: str, names: Sequence[str], path: str) -> list[PromptRow]:
+def json_rows(text: str, columns: Columns, path: str) -> list[PromptRow]:
     try:
         values = _values(text)
     except json.JSONDecodeError as error:
-        rows = [row for line, record in _records(text) for row in _rows(record, line, names)]
+        rows = [row for line, record in _records(text) for row in _rows(record, line, columns)]
         if all(row.error for row in rows):
             raise FileError(path, _cause(error), error.lineno) from None
         return rows
-    if len(values) == 1 and isinstance(array := values[0][1], list) and not _is_one_chat(array, names):
+    if len(values) == 1 and isinstance(array := values[0][1], list) and not _is_one_chat(array, columns):
         values = _values(text.replace("[", " ", 1).rpartition("]")[0])
-    return [_row(line, value, names) for line, value in values]
+    return [_row(line, value, columns) for line, value in values]
 
 
-def _is_one_chat(array: list[Any], names: Sequence[str]) -> bool:
+def _is_one_chat(array: list[Any], columns: Columns) -> bool:
     """Rows may have a `role` too: those have ids or prompts of their own, or no role of a chat."""
     return (
         is_chat(array)
         and any(role_of(message) in ("system", "user") for message in array)
-        and all(find_name([*names, "id"], list(message)) is None for message in array)
+        and all(find_name([*columns.names, columns.id or "id"], list(message)) is None for message in array)
     )
 
 
@@ -101,41 +102,49 @@ def _is_whole(line: str) -> bool:
     return False
 
 
-def _rows(record: str, line: int, names: Sequence[str]) -> list[PromptRow]:
+def _rows(record: str, line: int, columns: Columns) -> list[PromptRow]:
     try:
-        return [_row(number, value, names) for number, value in _values(record, line)]
+        return [_row(number, value, columns) for number, value in _values(record, line)]
     except json.JSONDecodeError as error:
         cause = _cause(error)
         if more := record.count("\n"):
             cause = f"line {error.lineno} of this record's {more + 1} is {cause}"
-        return [checked_row(line, None, _surviving_id(record, error.pos), cause)]
+        return [checked_row(line, None, _surviving_id(record, error.pos, columns.id or "id"), cause)]
 
 
 def _cause(error: json.JSONDecodeError) -> str:
     return f"not JSON at column {error.colno}: {json_fault(error)}"
 
 
-def _surviving_id(record: str, fault: int) -> Any:
+def _surviving_id(record: str, fault: int, name: str) -> Any:
     """The id of a broken object, if it comes before the fault or is the last member."""
     with suppress(ValueError):
         before = from_json(record[:fault].rstrip("0123456789").encode(errors="replace"), allow_partial=True)
-        if isinstance(before, dict) and (id := _id(before)) is not None:
+        if isinstance(before, dict) and (id := _id(before, name)) is not None:
             return id
-    found = _LAST_MEMBER_ID.search(record)
+    found = re.search(f'"{re.escape(name)}"{_LAST_VALUE}', record, re.IGNORECASE)
     return found and json.loads(found[1])
 
 
-def _id(record: dict[str, Any]) -> Any:
-    at = find_name(["id"], list(record))
+def _id(record: dict[str, Any], name: str) -> Any:
+    at = find_name([name], list(record))
     return None if at is None else list(record.values())[at]
 
 
-def _row(line: int, value: Any, names: Sequence[str]) -> PromptRow:
+def _row(line: int, value: Any, columns: Columns) -> PromptRow:
     if not isinstance(value, _Object):
-        return checked_row(line, value)
-    keys = list(value)
-    if (at := find_name(names, keys)) is not None:
-        error = f"the key {keys[at]!r} comes twice" if keys[at] in value.repeated else None
-        return checked_row(line, value[keys[at]], _id(value), error)
-    fix = "name one with --field" + (', or put one chat under "messages"' if "role" in value else "")
-    return checked_row(line, None, _id(value), f"no key {names[0]!r} among {keys[:8]}: {fix}")
+        return columns.lone_row(line, value)
+    keys, id = list(value), _id(value, columns.id or "id")
+    found = {
+        name: keys[at]
+        for name in (*columns.required, *columns.optional)
+        if (at := find_name([name], keys)) is not None
+    }
+    if missing := [name for name in columns.required if name not in found]:
+        return checked_row(line, None, id, f"no key {missing[0]!r} among {keys[:8]}")
+    if (at := find_name(columns.names, keys)) is None:
+        fix = "name one with --field" + (', or put one chat under "messages"' if "role" in value else "")
+        return checked_row(line, None, id, f"no key {columns.names[0]!r} among {keys[:8]}: {fix}")
+    if repeated := [key for key in (keys[at], *found.values()) if key in value.repeated]:
+        return checked_row(line, None, id, f"the key {repeated[0]!r} comes twice")
+    return columns.row(line, value[keys[at]], id, {name: value[key] for name, key in found.items()})

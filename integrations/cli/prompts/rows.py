@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..text_files import UNDECODED_CAUSE, is_undecoded
@@ -19,6 +19,8 @@ class PromptRow:
     prompt: str | list[dict[str, Any]] = ""
     id: Any = None
     error: str | None = None
+    cells: dict[str, Any] = field(default_factory=dict)
+    """Of the other columns that were asked for."""
 
 
 def checked_row(line: int, prompt: Any, id: Any = None, error: str | None = None) -> PromptRow:

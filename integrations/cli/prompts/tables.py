@@ -6,10 +6,11 @@ import csv
 import itertools
 import re
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..text_files import FileError, warn_about
+from .columns import Columns
 from .rows import PromptRow, checked_row, filled_lines, find_name
 
 _SEPARATORS = ",;\t|"
@@ -33,10 +34,11 @@ class _Header:
     prompt_at: int
 
 
-def table_rows(text: str, names: Sequence[str], path: str) -> list[PromptRow]:
+def table_rows(text: str, columns: Columns, path: str) -> list[PromptRow]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = [line + "\n" for line in text.replace("\0", "").split("\n")]
-    header = _find_header(lines, names, path)
+    header = _find_header(lines, columns, path)
+    places = _places(header, columns, path)
     # Spreadsheets quote a TSV's cells as they do a CSV's, but most programs that write TSV never quote.
     is_tsv = header.separator == "\t" or path.lower().endswith(".tsv")
     may_be_unquoted = is_tsv and '"' not in lines[header.line - 1]
@@ -46,11 +48,29 @@ def table_rows(text: str, names: Sequence[str], path: str) -> list[PromptRow]:
             warn_about(path, "this repeats the header, so it is skipped", record.line)
         elif any(record.cells):
             records.append(_unquoted(record, header, path) if may_be_unquoted else record)
-    return list(_Table(header, records).rows())
+    return list(_Table(header, columns, places, records).rows())
 
 
-def _find_header(lines: list[str], names: Sequence[str], path: str) -> _Header:
+def is_header(line: str, columns: Columns) -> bool:
+    return any(find_name(columns.names, _cells(line, separator)) is not None for separator in _SEPARATORS)
+
+
+def _places(header: _Header, columns: Columns, path: str) -> dict[str, int]:
+    """Where the other columns are."""
+    places = {}
+    for name in (*columns.required, *columns.optional):
+        if (at := find_name([name], header.cells)) is not None:
+            if header.cells.count(header.cells[at]) > 1:
+                raise FileError(path, f"two columns are named {name!r}: rename one", header.line)
+            places[name] = at
+        elif name in columns.required:
+            raise FileError(path, f"there is no column {name!r} among {header.cells[:20]}", header.line)
+    return places
+
+
+def _find_header(lines: list[str], columns: Columns, path: str) -> _Header:
     """The first line to name the prompts' column."""
+    names = columns.names
     declared = re.match(r'"?sep=(.)', lines[0])
     separators = declared[1] if declared else _SEPARATORS
     for number, line in enumerate(lines[:_MAX_TITLE_LINES], 1):
@@ -67,7 +87,7 @@ def _find_header(lines: list[str], names: Sequence[str], path: str) -> _Header:
             return header
     first_line, first = next(filled_lines("".join(lines[:_MAX_TITLE_LINES])), (None, ""))
     cause = f"no header has a column {' or '.join(map(repr, names))}; the file starts with {first[:80]!r}"
-    raise FileError(path, f"{cause}. Name the column with --field, or use --format text", first_line)
+    raise FileError(path, f"{cause}. {columns.fix}, or use --format text", first_line)
 
 
 def _check_titles(lines: list[str], start: int, header: _Header, separators: str, path: str) -> None:
@@ -141,10 +161,13 @@ def _unquoted(record: _Record, header: _Header, path: str) -> _Record:
 class _Table:
     """Turns records into rows. A line break outside quotes leaves two records that are one row's halves."""
 
-    def __init__(self, header: _Header, records: list[_Record]) -> None:
-        self.header, self.records = header, records
+    def __init__(
+        self, header: _Header, columns: Columns, places: dict[str, int], records: list[_Record]
+    ) -> None:
+        self.header, self.columns, self.places, self.records = header, columns, places, records
+        self.last_needed = max([header.prompt_at, *(places[name] for name in columns.required)])
         self.width = _width(header.cells)
-        self.id_at = find_name(["id"], header.cells)
+        self.id_at = find_name([columns.id or "id"], header.cells)
         ids = [id for record in records if len(record.cells) >= self.width and (id := self._id(record))]
         self.ids_are_numbers = 2 * sum(map(str.isdigit, ids)) >= len(ids) or not ids
         self.ids_are_words = 2 * sum(" " not in id for id in ids) >= len(ids)
@@ -199,11 +222,12 @@ class _Table:
                 f"lines {first.line} to {last.line} may be one row with a line break in a cell: {fix}. "
                 "If they are rows of their own, put quotes around their first cells"
             )
-        elif any(first.cells[len(header.cells) :]) or len(first.cells) <= header.prompt_at:
+        elif any(first.cells[len(header.cells) :]) or len(first.cells) <= self.last_needed:
             error = f"{len(first.cells)} cells where the header has {len(header.cells)}: {fix}"
         else:
             id = None if self.id_at is None or self.id_at >= len(first.cells) else first.cells[self.id_at]
-            return checked_row(first.line, first.cells[header.prompt_at], id)
+            named = {name: first.cells[at] for name, at in self.places.items() if at < len(first.cells)}
+            return self.columns.row(first.line, first.cells[header.prompt_at], id, named)
         cells = [*first.cells, *(cell for record in group[1:] for cell in record.cells[1:])]
         is_piece = len(first.cells) == 1 and self._has_text_for_id(first)
         id = None if is_piece else self._id(_Record(first.line, "", cells))

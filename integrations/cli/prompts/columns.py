@@ -1,0 +1,67 @@
+"""Which columns of a table, or keys of a JSON record, a row is made from."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from ..text_files import UNDECODED_CAUSE, is_undecoded
+from .rows import PromptRow, checked_row
+
+USUAL_NAMES = ("prompt", "messages", "text")
+_PLACE = re.compile(r"""\{([^\W\d][^{}"':,\n]*)\}""")
+
+
+@dataclass(frozen=True)
+class Template:
+    """A prompt with `{column}` in it. Other braces are text, and so is everything in a cell."""
+
+    text: str
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_PLACE.findall(self.text)))
+
+    def fill(self, cells: Mapping[str, Any]) -> str:
+        return _PLACE.sub(lambda place: as_text(cells[place[1]]), self.text)
+
+
+@dataclass(frozen=True, slots=True)
+class Columns:
+    names: tuple[str, ...] = USUAL_NAMES
+    """The first of these that is present holds the prompt, or with a template the text that it is about."""
+    id: str | None = None
+    """One that is named must be there. By default, a column `id` is used if there is one."""
+    template: Template | None = None
+    others: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        return (*(self.template.names if self.template else ()), *self.others, *filter(None, [self.id]))
+
+    @property
+    def fix(self) -> str:
+        return "Correct the name in --template" if self.template else "Name the column with --field"
+
+    def row(self, line: int, prompt: Any, id: Any, cells: dict[str, Any]) -> PromptRow:
+        if self.template is not None:
+            is_filled = any(as_text(cells[name]).strip() for name in self.template.names)
+            prompt = self.template.fill(cells) if is_filled else None
+        error = UNDECODED_CAUSE if is_undecoded(as_text(cells)) else None
+        return replace(checked_row(line, prompt, id, error), cells=cells)
+
+    def lone_row(self, line: int, value: Any) -> PromptRow:
+        """For a line of text or a JSON string. It can fill a template that has one place."""
+        places = self.template.names if self.template else ()
+        if missing := [*places[1:], *self.others, *filter(None, [self.id])]:
+            return checked_row(line, None, None, f"this row has no columns, so it has no {missing[0]!r}")
+        return self.row(line, value, None, dict.fromkeys(places, value))
+
+
+def as_text(cell: Any) -> str:
+    return "" if cell is None else cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
