@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 import torch
 
 from ..grammars import Grammar, Vocabulary, as_grammar
+from ..grammars.tags import COMMON_FAMILY
 from ..grammars.turns import gives_way
 from ..overlap.device import Device
 from .answers.answerer import Answerer
@@ -112,6 +113,11 @@ class Generator:
     @jump_forward.setter
     def jump_forward(self, value: bool) -> None:
         self._answerer.jumps = value
+
+    @property
+    def tool_family(self) -> str:
+        """The `model=` for `tools()`: the format of the chat template's own calls, or else the common one."""
+        return self._encoder.template.family or COMMON_FAMILY
 
     def generate(
         self,

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..grammars.tags import ToolsGrammar, tools
 from .sampling import Sampling, check_real, check_whole
+
+# Parameters of `apply_chat_template` that are not variables of the template, and that we set ourselves.
+_NOT_VARIABLES = {
+    *("add_generation_prompt", "chat_template", "conversation", "max_length", "messages", "padding", "tools"),
+    *("return_assistant_tokens_mask", "return_dict", "return_tensors", "sanitize_control_tokens", "tokenize"),
+    *("tokenizer_kwargs", "truncation"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +33,9 @@ class Options:
     """Weigh a choice's labels as whole answers, and give the likeliest."""
     is_piece: bool = False
     """The source is one piece of a document, so a value may be missing and nothing is validated yet."""
+    tools: Any = None
+    """Those that the prompt tells of, as a list or from `tools()`. By default they are the constraint's."""
+    chat_template_kwargs: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         for name in ("quoted", "fields", "leave_loops", "rank"):
@@ -35,6 +46,15 @@ class Options:
         check_real("min_confidence", self.min_confidence, 0, 1)
         check_whole("retries", self.retries, 0, 100)
         check_whole("think", self.think, 0)
+        if self.tools is not None and not isinstance(self.tools, ToolsGrammar):
+            object.__setattr__(self, "tools", () if self.tools in ([], ()) else tools(self.tools))
+        variables = {} if self.chat_template_kwargs is None else self.chat_template_kwargs
+        if not isinstance(variables, Mapping) or not all(isinstance(name, str) for name in variables):
+            raise TypeError(f"chat_template_kwargs must be a dict of variables, not {variables!r:.80}")
+        if taken := _NOT_VARIABLES.intersection(variables):
+            raise ValueError(
+                f"chat_template_kwargs cannot set {min(taken)!r}, which is set for you: leave it out"
+            )
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> Options:
@@ -59,6 +79,8 @@ class Options:
     def changed(self) -> dict[str, Any]:
         """Those that are not at their defaults."""
         given = {**dataclasses.asdict(self.sampling), **{name: getattr(self, name) for name in _OWN}}
+        if self.tools:
+            given["tools"] = self.tools.definitions
         return {name: value for name, value in given.items() if value != DEFAULTS[name]}
 
     @property

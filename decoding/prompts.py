@@ -8,12 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from jinja2 import TemplateError
+from .chat_template import Chat, ChatTemplate
+from .chats import Message, is_message, plain_messages, text_of
+from .options import Options
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | Sequence[int]
 
 MAX_PROMPT_CHARS = 1 << 26
 _PIECE_CHARS = 1 << 15
+_DEFAULTS = Options()
 _LEAD = "\ue000"  # a character that no vocabulary joins to the text after it
 
 
@@ -21,20 +24,20 @@ class PromptTooLongError(ValueError):
     """A prompt that leaves no room in the context for an answer."""
 
 
-def as_messages(prompt: Any) -> list[Mapping[str, Any]] | None:
+def as_messages(prompt: Any) -> list[Message] | None:
     """None for token ids."""
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
-    is_chat = isinstance(prompt, list | tuple) and all(isinstance(message, Mapping) for message in prompt)
-    return list(prompt) if is_chat else None
+    is_chat = isinstance(prompt, list | tuple) and prompt and all(map(is_message, prompt))
+    return plain_messages(prompt) if is_chat else None
 
 
 def last_user_text(prompt: Any) -> str:
     """What quoted values come from, when no source is given."""
-    contents = [each.get("content") for each in as_messages(prompt) or () if each.get("role") == "user"]
-    if not contents or not isinstance(contents[-1], str):
+    texts = [text_of(each["content"]) for each in as_messages(prompt) or () if each["role"] == "user"]
+    if not texts or not isinstance(texts[-1], str):
         raise ValueError("the constraint has quoted values, and the prompt has no user's text: pass source=")
-    return contents[-1]
+    return texts[-1]
 
 
 def check_batch(prompts: Iterable[Any]) -> Iterable[Any]:
@@ -57,30 +60,32 @@ class PromptEncoder:
         self._max_context = max_context
         self._fix = fix
         self._num_tokens = num_tokens
-        # mistral-common writes a chat as ids, with no template, and finds no special token in a text.
-        self._is_mistral = hasattr(getattr(tokenizer, "tokenizer", None), "instruct_tokenizer")
+        self.template = ChatTemplate(tokenizer, self._mark)
         names: set[str] = set()
-        if not self._is_mistral:
+        if not self.template.writes_ids:
             added = getattr(tokenizer, "added_tokens_decoder", {}).values()
             names = {*tokenizer.all_special_tokens, *(token.content for token in added if token.special)}
         self._special = re.compile("|".join(re.escape(name) for name in names if len(name) > 1) or "(?!)")
         self._cut = str(secrets.randbits(128))  # digits, which a template's filters leave as they are
 
-    def encode(self, prompt: Any, **template_options: Any) -> list[int]:
+    def encode(self, prompt: Any, options: Options = _DEFAULTS, constraint: Any = None) -> list[int]:
+        """`constraint` is the answer's grammar, whose tools the model is told of."""
         if hasattr(prompt, "tolist"):
             prompt = prompt.tolist()
         if isinstance(prompt, list | tuple) and len(prompt) > self._max_context:
             raise self._too_long(
                 f"{len(prompt):,} {'tokens' if isinstance(prompt[0], Integral) else 'messages'}"
             )
-        if isinstance(prompt, str):
-            tokens = self._chat([{"role": "user", "content": prompt}], template_options)
+        if (messages := as_messages(prompt)) is not None:
+            tokens = self._chat(Chat.of(messages, options, constraint))
         elif not isinstance(prompt, list | tuple):
             raise TypeError(f"a prompt is a string, chat messages or token ids, not {type(prompt).__name__}")
         elif all(isinstance(token, Integral) for token in prompt):
+            if options.tools or options.chat_template_kwargs:
+                raise ValueError(
+                    "token ids go through no chat template: leave out tools and chat_template_kwargs"
+                )
             tokens = [int(token) for token in prompt]
-        elif all(isinstance(message, Mapping) and "role" in message for message in prompt):
-            tokens = self._chat(prompt, template_options)
         else:
             raise TypeError(
                 "a prompt that is a list holds token ids, or messages with a 'role' and a 'content'"
@@ -118,48 +123,17 @@ class PromptEncoder:
             if count > self._max_context:
                 raise self._too_long(f"{len(text):,} characters, and more than {count:,} tokens")
 
-    def _chat(self, messages: Sequence[Mapping[str, Any]], template_options: dict[str, Any]) -> list[int]:
-        if (size := sum(map(len, _strings(messages)))) > MAX_PROMPT_CHARS:
+    def _chat(self, chat: Chat) -> list[int]:
+        if (size := sum(map(len, _strings(chat.messages)))) > MAX_PROMPT_CHARS:
             raise PromptTooLongError(
                 f"the prompt has {size:,} characters, and the limit is {MAX_PROMPT_CHARS:,}"
             )
-        for message in messages:  # a template would write nothing, or "None"
-            if message["role"] == "user" and message.get("content") is None:
-                raise TypeError(f"a user's message needs its text under 'content': got {dict(message)!r:.80}")
-        marked = [self._mark(message) for message in messages]
-        if self._is_mistral:
-            # Given a list of parts, it would fetch their images, which the model is never shown.
-            if not all(isinstance(message.get("content"), str | None) for message in marked):
-                raise TypeError("with this tokenizer, each message's 'content' must be a string")
-            self._refuse_early("\n".join(_strings(messages)))
-            return list(self._tokenizer.apply_chat_template(marked, return_dict=False))
-        if getattr(self._tokenizer, "chat_template", None):
-            return self._encode_cut(self._render(marked, template_options), add_special_tokens=False)
-        contents = [message.get("content") for message in marked]
-        if not all(isinstance(content, str) for content in contents):
-            raise TypeError(
-                "this tokenizer has no chat template, so each message's 'content' must be a string"
-            )
-        # A base model continues a lone text as it is, and answers several as it would in a document.
-        text = contents[0] if len(contents) == 1 else "".join(f"{content}\n\n" for content in contents)
-        return self._encode_cut(text, add_special_tokens=True)
-
-    def _render(self, messages: list[dict[str, Any]], options: dict[str, Any]) -> str:
-        """Where a template refuses a system message, as Gemma 2's does, it opens the first user turn."""
-        try:
-            return str(
-                self._tokenizer.apply_chat_template(
-                    messages, add_generation_prompt=True, tokenize=False, **options
-                )
-            )
-        except TemplateError:
-            opening = [(message["role"], isinstance(message.get("content"), str)) for message in messages[:2]]
-            if opening != [("system", True), ("user", True)]:
-                raise
-        system, user, *rest = messages
-        return self._render(
-            [{**user, "content": f"{system['content']}\n\n{user['content']}"}, *rest], options
-        )
+        if self.template.writes_ids:
+            self._refuse_early("\n".join(_strings(chat.messages)))
+        written = self.template.write(chat)
+        if not isinstance(written, str):
+            return written
+        return self._encode_cut(written, add_special_tokens=not self.template.exists)
 
     def _mark(self, value: Any) -> Any:
         """Mark a cut inside each special token's name. Encoding the two sides apart keeps it text."""
@@ -193,7 +167,7 @@ class PromptEncoder:
 
     def _encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         # A tokenizer that is set to split special tokens would split the template's.
-        options = {} if self._is_mistral else {"split_special_tokens": False}
+        options = {} if self.template.writes_ids else {"split_special_tokens": False}
         return list(
             self._tokenizer.encode(text, add_special_tokens=add_special_tokens, verbose=False, **options)
         )

@@ -18,7 +18,7 @@ LAYERS = {
     "": "grammars overlap decoding integrations",
     "grammars": "_core pickling errors limits cache turns json_input json_scan ir vocab runtime grammar"
     " text regex cfg types schema tags xgrammar compile",
-    "decoding": "results sampling options thinking labels prompts procedures compiling"
+    "decoding": "results sampling options thinking labels chats chat_template prompts procedures compiling"
     " engine models answers generator tasks",
 }
 FRONT_ENDS = [f"grammars.{name}" for name in ("regex", "cfg", "types", "schema", "tags")]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...grammars import Grammar
+from ..chats import is_begun, text_of
 from ..compiling import Compiled, Compiler
 from ..labels import as_taught, shares
 from ..options import Options
@@ -39,11 +40,11 @@ class Answerer:
         sample_index: int = 0,
         listener: Listener | None = None,
     ) -> Procedure[Result]:
-        messages, reasoning = as_messages(prompt), None
+        messages = reasoning = compiled = None
 
         def ask(prompt: Any) -> Procedure[Asker]:
             nonlocal reasoning
-            tokens = self.encoder.encode(prompt, **({"enable_thinking": True} if options.think else {}))
+            tokens = self.encoder.encode(prompt, options, getattr(compiled, "reader", None))
             asker = Asker(self.attempts, caller, tokens, options.sampling, sample_index, self.jumps)
             if options.think:
                 asker, reasoning = yield from think(
@@ -53,13 +54,15 @@ class Answerer:
 
         def ask_again(answer: str, complaint: str) -> Procedure[Asker]:
             assert messages is not None
-            messages.append({"role": "assistant", "content": answer})
+            begun = text_of(messages.pop()["content"]) if is_begun(messages) else ""
+            messages.append({"role": "assistant", "content": begun + answer})
             messages.append(
                 {"role": "user", "content": f"That answer is not valid: {complaint}\nCorrect it."}
             )
             return ask(messages)
 
         try:
+            messages = as_messages(prompt)
             compiled = None if grammar is None else (yield from wait(grammar))
             if isinstance(compiled, Grammar):
                 source = last_user_text(prompt) if options.source is None else options.source

@@ -17,6 +17,8 @@ from pydantic_core import to_jsonable_python
 from typing_extensions import get_type_hints
 
 from ...grammars import Grammar, as_grammar
+from ...grammars.tags import Reply, ToolsGrammar, write_reply
+from ..chats import WrittenCalls
 from ..thinking import Markers
 from .arguments import Binder
 from .task import Question
@@ -148,6 +150,10 @@ def spelled(answer: Any, grammar: Grammar | None, what: str = "an example's answ
     """An example's answer as the model would have to write it."""
     if grammar is None:
         return str(answer)
+    if isinstance(answer, Reply) and isinstance(grammar, ToolsGrammar):
+        written = WrittenCalls(write_reply(answer, grammar))
+        written.message = answer.message()
+        answer = written
     for text in _spellings(answer, grammar):
         if grammar.matches(text):
             return text

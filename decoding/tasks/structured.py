@@ -14,6 +14,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from ...grammars.tags import ToolsGrammar
 from ..options import Options
 from ..progress import progress_bar
 from ..results import Chunk, GenerationError, GenerationWarning, Result
@@ -65,7 +66,10 @@ def structured(
         @functools.cache
         def task(*, fields: bool = False) -> Task:
             own = {**options, "fields": True} if fields else options
-            return Task(generator, grammar_of(prompter.resolve({})[0], own), own, describe, chunk_tokens)
+            grammar = grammar_of(prompter.resolve({})[0], own)
+            if isinstance(grammar, ToolsGrammar) and not describe:
+                own = {**own, "tools": ()}
+            return Task(generator, grammar, own, describe, chunk_tokens)
 
         with suppress(NameError):  # a return type that is defined further down is read at the first call
             prompter.resolve(sys._getframe(1).f_locals)

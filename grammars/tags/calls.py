@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 from ..errors import GrammarError, UnsatisfiableError
@@ -17,30 +16,8 @@ from .contents import Contents, SchemaPart
 from .definitions import Tool, read_tool
 from .families import turn_format
 from .parts import FreeText
+from .replies import Reply, ToolCall, call_id
 from .structural import TagGrammar
-
-
-@dataclass(frozen=True, slots=True)
-class ToolCall:
-    name: str
-    arguments: dict[str, Any]
-    """Of the types in the function's signature; plain JSON values for a tool given as a definition."""
-    function: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
-
-    def run(self) -> Any:
-        """Call the Python function. Nothing else ever does."""
-        if self.function is None:
-            raise TypeError(f"{self.name} was given as a definition, so there is no function to run")
-        return self.function(**self.arguments)
-
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    calls: list[ToolCall]
-    content: str = ""
-    """The free text around the calls, without the reasoning."""
-    response: Any = None
-    """The value of `response=`, where the model answered instead of calling."""
 
 
 @public
@@ -163,6 +140,10 @@ class ToolsGrammar(TagGrammar, Derived):
             for index, tool in enumerate(self._offered)
         ]
 
+    @property
+    def family(self) -> str:
+        return self._model
+
     def derive(self, chart: Chart, text: str, partial: bool) -> Derivation | None:
         return chart.derive(self._parts, text, partial=partial)
 
@@ -181,35 +162,45 @@ class ToolsGrammar(TagGrammar, Derived):
             elif isinstance(part, SchemaPart) and part.slot == len(self._offered):
                 response = chart.value(leaf)
             elif isinstance(part, SchemaPart) and part.slot is not None and leaf.finished:
-                calls.append(_call(self._offered[part.slot], chart.value(leaf)))
+                so_far = f"{len(calls)} {self._offered[part.slot].name} {leaf.text} {calls and calls[-1].id}"
+                calls.append(_call(self._offered[part.slot], chart.value(leaf), call_id(so_far)))
         return Reply(calls, "".join(content).strip(), response)
 
     def describe(self, version: int | None = None) -> str | None:
+        lines = [told] if (told := self.describe_tools(version)) else []
+        if answer := self._contents.filled.get(len(self._offered)):
+            lines.append(("To answer without a tool: " if self._offered else "") + answer.describe(version))
+        return "\n\n".join(lines) or None
+
+    def describe_tools(self, version: int | None = None) -> str | None:
+        """What a chat template that knows tools would say in its own words."""
         lines = ["You can call these tools:"] if self._offered else []
         for index, tool in enumerate(self._offered):
             shape = self._contents.filled[index].describe(version).partition("\n")[2]
             summary = " ".join(tool.description.partition("\n\n")[0].split())
             lines.append(f"{tool.name}: {summary}".removesuffix(": ") + f"\n{shape}")
         if self._offered:
-            lines.append(f"Write a call like this:\n{_example_call(self._model)}")
-        if answer := self._contents.filled.get(len(self._offered)):
-            lines.append(("To answer without a tool: " if self._offered else "") + answer.describe(version))
+            lines.append(self.describe_calls())
         return "\n\n".join(lines) or None
 
+    def describe_calls(self) -> str:
+        return f"Write a call like this:\n{_example_call(self._model)}"
 
-def _call(tool: Tool, value: Any) -> ToolCall:
+
+def _call(tool: Tool, value: Any, id: str) -> ToolCall:
     if isinstance(value, dict):
-        return ToolCall(tool.name, value, tool.function)
+        return ToolCall(tool.name, value, tool.function, id)
     # A class's instance is made already, and its fields' names need not be its constructor's.
     names = getattr(type(value), "model_fields", None) or getattr(value, "__dataclass_fields__", ())
     arguments = (getattr(value, "model_extra", None) or {}) | {name: getattr(value, name) for name in names}
-    return ToolCall(tool.name, arguments, partial(_the_instance, value))
+    return ToolCall(tool.name, arguments, partial(_the_instance, value), id)
 
 
 def _the_instance(instance: Any, /, **arguments: Any) -> Any:
     return instance
 
 
+@cache
 def _example_call(model: str) -> str:
     parameters = {"properties": {"parameter": {"const": "value"}}, "required": ["parameter"]}
     example = tools([{"name": "tool_name", "parameters": parameters}], tool_choice="tool_name", model=model)

@@ -64,7 +64,7 @@ def test_mistral_common_writes_the_chat_itself(name):
     assert encode(tokenizer, messages) == tokenizer.apply_chat_template(messages, return_dict=False)
     with ma.Generator(tiny.model(vocab_size=len(tokenizer)), tokenizer) as llm:
         good, bad = llm.generate(
-            ["Well?", [{"role": "user", "content": [{"type": "text", "text": "a"}]}]], bool
+            ["Well?", [{"role": "user", "content": [{"type": "audio", "url": "a"}]}]], bool
         )
-        assert isinstance(good.value, bool) and "must be a string" in str(bad.error)
+        assert isinstance(good.value, bool) and "content[0] is not text" in str(bad.error)
         assert llm.classify(["Well?"], ["yes", "no"])[0].error is None
