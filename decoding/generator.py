@@ -6,18 +6,18 @@ A mistake in a call's own arguments raises. Whatever goes wrong with one request
 
 from __future__ import annotations
 
-import asyncio
 import os
 import threading
 import warnings
 import weakref
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Hashable, Iterable, Iterator
 from concurrent.futures import Future, as_completed
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
+from typing_extensions import TypeVar
 
 from ..grammars import Grammar, Vocabulary, as_grammar
 from ..grammars.tags import COMMON_FAMILY
@@ -27,6 +27,7 @@ from .answers.answerer import Answerer
 from .answers.attempts import Attempts
 from .answers.streaming import chunks
 from .assembly import assemble
+from .awaiting import called, iterated, submitted
 from .compiling import Compiled, Compiler
 from .engine.loop import StepLoop
 from .engine.statistics import Statistics
@@ -40,7 +41,7 @@ from .results import Chunk, Classification, GenerationWarning, Result
 from .sampling import check_whole
 from .thinking import markers_of
 
-T = TypeVar("T")
+T = TypeVar("T", default=Any)
 
 
 class Generator:
@@ -122,7 +123,7 @@ class Generator:
     def generate(
         self,
         prompts: Iterable[Prompt],
-        constraint: Any = None,
+        constraint: type[T] | object = None,
         *,
         max_tokens: int = 1024,
         temperature: float = 0.0,
@@ -130,7 +131,7 @@ class Generator:
         n: int = 1,
         progress: bool = False,
         **sampling: Any,
-    ) -> list[Result]:
+    ) -> list[Result[T]]:
         """`n` results for each prompt, in order. `constraint` is one for all, or a list with one for each.
 
         A bad constraint raises `GrammarError` if it is the one for all, and otherwise fails its own row.
@@ -162,8 +163,8 @@ class Generator:
         return self._run(answers, caller, progress)
 
     def submit(
-        self, prompt: Prompt, constraint: Any = None, *, caller: Hashable = None, **sampling: Any
-    ) -> Future[Result]:
+        self, prompt: Prompt, constraint: type[T] | object = None, *, caller: Hashable = None, **sampling: Any
+    ) -> Future[Result[T]]:
         """Add one request to the running batch. Cancelling the future frees its row.
 
         The batch is shared evenly between callers. By default each thread that submits is one.
@@ -177,9 +178,9 @@ class Generator:
             caller,
         )
 
-    async def acall(self, prompt: Prompt, constraint: Any = None, **sampling: Any) -> Result:
+    async def acall(self, prompt: Prompt, constraint: type[T] | object = None, **sampling: Any) -> Result[T]:
         """`submit`, awaited. Cancelling the task frees the row."""
-        return await asyncio.wrap_future(self.submit(prompt, constraint, **{"caller": object(), **sampling}))
+        return await submitted(lambda: self.submit(prompt, constraint, **{"caller": object(), **sampling}))
 
     def stream(self, prompt: Prompt, constraint: Any = None, **sampling: Any) -> Iterator[Chunk]:
         """The answer as it grows. It starts when first read, and closing the iterator frees the row."""
@@ -194,6 +195,10 @@ class Generator:
             None if reader is None else reader.partial_reader(),
             options.sampling.stop,
         )
+
+    def astream(self, prompt: Prompt, constraint: Any = None, **sampling: Any) -> AsyncGenerator[Chunk, None]:
+        """`stream`, for `async for`. Closing it, or cancelling the task that reads it, frees the row."""
+        return iterated(lambda: self.stream(prompt, constraint, **sampling))
 
     def classify(
         self, prompts: Iterable[Prompt], labels: Iterable[str], *, progress: bool = False
@@ -218,6 +223,10 @@ class Generator:
             message = f"for {len(doubts)} of {len(found)} prompts: {doubts[0].message}"
             warnings.warn(message, GenerationWarning, stacklevel=2)
         return found
+
+    async def aclassify(self, prompts: Iterable[Prompt], labels: Iterable[str]) -> list[Classification]:
+        """`classify`, awaited."""
+        return await called(lambda: self.classify(prompts, labels))
 
     def identity(self) -> dict[str, Any]:
         """What a job records of the model, to tell whether it has changed between two runs."""

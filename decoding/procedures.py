@@ -8,7 +8,7 @@ caller has threads of its own: a validator that calls the generator is another c
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -21,9 +21,44 @@ Procedure: TypeAlias = Generator[Sequence["Future[Any]"], None, T]
 _workers = Workers("maskahead-answer", max_per_key=32)
 
 
+class Scope:
+    """The procedures that some blocking calls start, so that another thread can cancel them."""
+
+    def __init__(self) -> None:
+        self._futures: dict[Future[Any], None] = {}  # a procedure comes before those that it waits for
+        self._is_cancelled = False
+
+    def run(self, call: Callable[[], T]) -> T:
+        _current.scope = self
+        try:
+            return call()
+        finally:
+            _current.scope = None
+
+    def add(self, future: Future[Any]) -> None:
+        self._futures[future] = None
+        future.add_done_callback(self._futures.pop)
+        if self._is_cancelled:
+            future.cancel()
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        for future in self._futures.copy():
+            future.cancel()
+
+
+class _Current(threading.local):
+    scope: Scope | None = None
+
+
+_current = _Current()
+
+
 def start(procedure: Procedure[T], caller: Hashable, *, here: bool = True) -> Future[T]:
     """With `here`, it runs on this thread as far as its first wait. Cancelling cancels what it waits for."""
     run = _Run(procedure, caller)
+    if _current.scope is not None:
+        _current.scope.add(run.future)
     run.advance() if here else _workers.submit(run.advance, caller)
     return run.future
 

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Generic, Literal
+
+from typing_extensions import TypeVar
+
+T_co = TypeVar("T_co", covariant=True, default=Any)
 
 FinishReason = Literal["stop", "length", "closed", "error"]
 
@@ -68,10 +72,10 @@ class Field:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class Result(Generic[T_co]):
     text: str = ""
     """What was written, without the stop token or stop string. Kept when there is an error."""
-    value: Any = None
+    value: T_co = None  # type: ignore[assignment]
     """The constraint's reading of `text`, or `text` without a constraint. None when there is an error."""
     finish_reason: FinishReason = "error"
     error: Exception | None = None

@@ -18,8 +18,8 @@ LAYERS = {
     "": "grammars overlap decoding integrations",
     "grammars": "_core pickling errors limits cache turns json_input json_scan ir vocab runtime grammar"
     " text regex cfg types schema tags xgrammar compile",
-    "decoding": "results sampling options thinking labels chats chat_template prompts procedures compiling"
-    " engine models answers generator tasks",
+    "decoding": "results sampling options thinking labels chats chat_template prompts procedures awaiting"
+    " compiling engine models answers generator tasks",
 }
 FRONT_ENDS = [f"grammars.{name}" for name in ("regex", "cfg", "types", "schema", "tags")]
 # What is slow to load, or is not always installed. Only these may be imported inside a function.

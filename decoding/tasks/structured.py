@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import asyncio
 import copy
 import functools
 import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing, closing, suppress
 from dataclasses import replace
-from typing import Any, Generic, ParamSpec, TypeVar
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from ...grammars.tags import ToolsGrammar
+from ..awaiting import called, iterated, submitted
 from ..options import Options
 from ..progress import progress_bar
 from ..results import Chunk, GenerationError, GenerationWarning, Result
@@ -27,9 +28,21 @@ from .prompting import RETURN_TYPE, Example, Messages, Prompter
 from .task import Model, Question, Task, grammar_of
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 T = TypeVar("T")
+R = TypeVar("R")
 
 _MAX_NOTES_SHOWN = 3
+_FUNCTION_ATTRIBUTES = ("__code__", "__defaults__", "__kwdefaults__")
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> StructuredFunction[P, T, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> StructuredFunction[P, T, T]: ...
 
 
 def structured(
@@ -44,7 +57,7 @@ def structured(
     labels: Mapping[Any, str] | None = None,
     chunk_tokens: int | None = None,
     **sampling: Any,
-) -> Callable[[Callable[P, T]], StructuredFunction[P, T]]:
+) -> Decorator:
     """Have `generator` answer a function's calls. The function's body never runs.
 
     `prompt` replaces the docstring: a template, or a function of the same arguments. `examples` are (input,
@@ -59,7 +72,7 @@ def structured(
     options = {"leave_loops": True, "rank": checked.sampling.may_rank, **sampling}
     shown = _examples(examples, checked.think > 0)
 
-    def decorate(function: Callable[P, T]) -> StructuredFunction[P, T]:
+    def decorate(function: Callable[P, Any], /) -> StructuredFunction[P, Any, Any]:
         thinking = generator.thinking if checked.think else None
         prompter = Prompter(function, constraint, system, shown, prompt, source, labels or {}, thinking)
 
@@ -88,39 +101,62 @@ def _examples(given: Iterable[Any], may_reason: bool) -> list[Example]:
     return [Example(each[0], each[1] if len(each) == 3 else None, each[-1]) for each in listed]
 
 
-class StructuredFunction(Generic[P, T]):
-    """A decorated function. Calling it gives the value, or raises `GenerationError`."""
+class StructuredFunction(Generic[P, T, R]):
+    """A decorated function. Calling it gives the value, or raises `GenerationError`.
 
-    def __init__(self, function: Callable[P, T], prompter: Prompter, task: Callable[..., Task]) -> None:
+    `T` is the value's type. `R` is the call's: the same, or for an `async def` a coroutine that gives it.
+    """
+
+    __name__: str
+
+    def __init__(self, function: Callable[P, R], prompter: Prompter, task: Callable[..., Task]) -> None:
         functools.update_wrapper(self, function)
         self._is_async = inspect.iscoroutinefunction(function)
+        if self._is_async:  # with these, `inspect` takes an object for a function, and reads the code's flags
+            vars(self).update({name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES})
         self._prompter = prompter
         self._task = task
         self._instance: tuple[Any, ...] = ()
 
-    def __get__(self, instance: Any, owner: type | None = None) -> StructuredFunction[..., T]:
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> StructuredFunction[P, T, R]: ...
+    @overload
+    def __get__(
+        self: StructuredFunction[Concatenate[Any, Q], T, R], instance: object, owner: type | None = None
+    ) -> StructuredFunction[Q, T, R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> StructuredFunction[..., T, R]:
         if instance is None:
             return self
         bound = copy.copy(self)
         bound._instance = (instance,)
+        vars(bound)["__signature__"] = inspect.signature(MethodType(self._prompter.function, instance))
         return bound
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if self._is_async:
             return self.acall(*args, **kwargs)  # type: ignore[return-value]
         return _value(_awaited(self._task(), self._question(args, kwargs)))  # type: ignore[no-any-return]
 
-    def result(self, /, *args: P.args, **kwargs: P.kwargs) -> Result:
+    def result(self, /, *args: P.args, **kwargs: P.kwargs) -> Result[T]:
         """The whole result, with its fields. A failure is its `error`, and is not raised."""
         return _checked_whole(_awaited(self._task(fields=True), self._question(args, kwargs)))
 
     async def acall(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        future = self._task().submit(self._question(args, kwargs), caller=object())
-        return _value(await asyncio.wrap_future(future))  # type: ignore[no-any-return]
+        return _value(await self._asked(args, kwargs))  # type: ignore[no-any-return]
+
+    async def aresult(self, /, *args: P.args, **kwargs: P.kwargs) -> Result[T]:
+        return _checked_whole(await self._asked(args, kwargs, fields=True))
 
     def stream(self, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[Chunk]:
         """Chunks whose `.value` is the answer so far, and in the last one the whole value."""
         return _checked(self._task().stream(self._question(args, kwargs)))
+
+    async def astream(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[Chunk, None]:
+        async with aclosing(iterated(lambda: self._task().stream(self._question(args, kwargs)))) as chunks:
+            async for chunk in chunks:
+                if chunk.result is not None:
+                    _value(chunk.result)
+                yield chunk
 
     def messages(self, /, *args: P.args, **kwargs: P.kwargs) -> Messages:
         """What the model is sent for these arguments."""
@@ -145,6 +181,23 @@ class StructuredFunction(Generic[P, T]):
         _warn_of_notes(results, is_batch=True)
         return [result.value if _is_whole(result) else GenerationError(result) for result in results]
 
+    async def abatch(
+        self,
+        inputs: Iterable[Any],
+        /,
+        *,
+        output: str | os.PathLike[str] | None = None,
+        progress: bool = False,
+        **shared: Any,
+    ) -> list[T | GenerationError]:
+        """`batch`, awaited. If the task is cancelled, `output` keeps the rows that have finished."""
+        results = await called(
+            lambda: self._results(self._task(), inputs, output, progress, shared),
+            holds_a_file=output is not None,
+        )
+        _warn_of_notes(results, is_batch=True)
+        return [result.value if _is_whole(result) else GenerationError(result) for result in results]
+
     def results(
         self,
         inputs: Iterable[Any],
@@ -153,10 +206,15 @@ class StructuredFunction(Generic[P, T]):
         output: str | os.PathLike[str] | None = None,
         progress: bool = True,
         **shared: Any,
-    ) -> list[Result]:
+    ) -> list[Result[T]]:
         """As `batch`, but each row's whole result, with its fields."""
         return list(
             map(_checked_whole, self._results(self._task(fields=True), inputs, output, progress, shared))
+        )
+
+    async def _asked(self, args: tuple[Any, ...], kwargs: dict[str, Any], **asked: bool) -> Result:
+        return await submitted(
+            lambda: self._task(**asked).submit(self._question(args, kwargs), caller=object())
         )
 
     def _question(

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from .decoding.tasks.jobs.files import read_job as read_job
     from .decoding.tasks.jobs.running import run_job as run_job
     from .decoding.generator import Generator as Generator
+    from .decoding.results import Chunk as Chunk
+    from .decoding.results import Classification as Classification
     from .decoding.results import GenerationError as GenerationError
     from .decoding.results import GenerationWarning as GenerationWarning
     from .decoding.results import Result as Result
@@ -44,6 +46,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Chunk": "decoding.results",
+    "Classification": "decoding.results",
     "CompiledGrammar": "grammars",
     "GenerationError": "decoding.results",
     "GenerationWarning": "decoding.results",
@@ -82,11 +86,13 @@ _HOMES = {
 __all__ = sorted(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
-    return value
+if not TYPE_CHECKING:  # or a type checker would accept any misspelled name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        return value
 
 
 def __dir__() -> list[str]:
