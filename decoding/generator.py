@@ -38,7 +38,7 @@ from .procedures import Procedure, start
 from .progress import progress_bar
 from .prompts import Prompt, PromptEncoder, check_batch
 from .results import Chunk, Classification, GenerationWarning, Result
-from .sampling import check_whole
+from .sampling import Sampling, check_whole
 from .thinking import markers_of
 
 T = TypeVar("T", default=Any)
@@ -201,7 +201,12 @@ class Generator:
         return iterated(lambda: self.stream(prompt, constraint, **sampling))
 
     def classify(
-        self, prompts: Iterable[Prompt], labels: Iterable[str], *, progress: bool = False
+        self,
+        prompts: Iterable[Prompt],
+        labels: Iterable[str],
+        *,
+        progress: bool = False,
+        cache_salt: str | None = None,
     ) -> list[Classification]:
         """Score each label as a whole answer: the model's probability of its tokens and then a stop."""
         names = list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else []
@@ -215,8 +220,10 @@ class Generator:
             self._encoder.encode_answer(
                 name, self.vocabulary.size
             )  # a label that cannot be written fails the call
-        caller = object()
-        rankings = (self._answerer.classify(prompt, names, caller) for prompt in check_batch(prompts))
+        caller, sampling = object(), Sampling(cache_salt=cache_salt)
+        rankings = (
+            self._answerer.classify(prompt, names, sampling, caller) for prompt in check_batch(prompts)
+        )
         found = self._run(rankings, caller, progress)
         doubts = [note for each in found if each.error is None and (note := doubt_about(each.mass))]
         if doubts:

@@ -77,10 +77,11 @@ class Options:
         return [dataclasses.replace(shared, source=source) for source in listed]
 
     def changed(self) -> dict[str, Any]:
-        """Those that are not at their defaults."""
+        """Those that could change an answer, and are not at their defaults."""
         given = {**dataclasses.asdict(self.sampling), **{name: getattr(self, name) for name in _OWN}}
         if self.tools:
             given["tools"] = self.tools.definitions
+        del given["cache_salt"]
         return {name: value for name, value in given.items() if value != DEFAULTS[name]}
 
     @property

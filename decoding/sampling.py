@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -32,6 +32,8 @@ class Sampling:
     logprobs: int | None = None
     """Report each token's log-probability, with this many of the likeliest alternatives."""
     at_limit: Literal["truncate", "close"] = "truncate"
+    cache_salt: str | None = field(default=None, repr=False, compare=False)
+    """Only requests with the same salt share the KV cache. It is a secret, and changes no answer."""
 
     def __post_init__(self) -> None:
         check_whole("max_tokens", self.max_tokens, 1)
@@ -52,6 +54,10 @@ class Sampling:
         check_real("frequency_penalty", self.frequency_penalty, -1e6, 1e6)
         if self.at_limit not in ("truncate", "close"):
             raise ValueError(f"at_limit must be 'truncate' or 'close', not {self.at_limit!r}")
+        if not isinstance(self.cache_salt, str | None):
+            raise TypeError(f"cache_salt must be a string, not a {type(self.cache_salt).__name__}")
+        if self.cache_salt == "":
+            raise ValueError("cache_salt is empty: give each tenant a secret string, or leave it out")
         stop = (self.stop,) if isinstance(self.stop, str) else self.stop or ()
         if not isinstance(stop, Sequence) or not all(isinstance(text, str) and text for text in stop):
             raise ValueError(f"stop must be a string or a list of strings, none empty, not {self.stop!r}")

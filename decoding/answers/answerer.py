@@ -76,10 +76,12 @@ class Answerer:
             return Result(error=error)
         return result if reasoning is None else replace(result, reasoning=reasoning)
 
-    def classify(self, prompt: Any, labels: list[str], caller: Hashable) -> Procedure[Classification]:
+    def classify(
+        self, prompt: Any, labels: list[str], sampling: Sampling, caller: Hashable
+    ) -> Procedure[Classification]:
         vocabulary = self.attempts.vocabulary
         try:
-            asker = Asker(self.attempts, caller, self.encoder.encode(prompt), Sampling())
+            asker = Asker(self.attempts, caller, self.encoder.encode(prompt), sampling)
             spelled = [
                 self.encoder.encode_answer(text, vocabulary.size) for text in as_taught(labels, prompt)
             ]

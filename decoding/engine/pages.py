@@ -2,11 +2,12 @@
 
 A page is known by its tokens and the page before it, so equal prefixes find the same pages. Keys hold the
 tokens themselves and a serial number that is never reused, so two prefixes cannot collide. Full pages are
-shared. Where a prefix ends inside a page, that page is copied.
+shared. Where a prefix ends inside a page, that page is copied. A first page follows its request's salt.
 """
 
 from __future__ import annotations
 
+import hashlib
 from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -155,6 +156,13 @@ class PagePool:
         del followers[bisect_left(followers, run)]
         if not followers:
             del self._followers[serial]
+
+
+def root_of(salt: str | None) -> int:
+    """The serial that a sequence's first page follows. It is never a page's."""
+    if salt is None:
+        return 0
+    return -1 - int.from_bytes(hashlib.blake2b(salt.encode(errors="surrogatepass")).digest()[:16], "little")
 
 
 def num_shared(first: Sequence[int], second: Sequence[int]) -> int:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Container, Mapping
 
 from .batch import Batch, Row
-from .pages import PAGE_SIZE, PagePool
+from .pages import PAGE_SIZE, PagePool, root_of
 from .sequence import Sequence
 from .statistics import Recorder
 
@@ -143,7 +143,7 @@ class Scheduler:
 
     def _admit(self, sequence: Sequence, batch: Batch) -> bool:
         text, table = sequence.text, sequence.table
-        source = None
+        source, table.serial = None, root_of(sequence.sampling.cache_salt)
         if self._paged and table.may_reuse:
             source = self.pages.reuse(table, text.tokens, sequence.next_logit)
         row = self._plan(sequence, -1)
