@@ -6,6 +6,9 @@ namespace {
 constexpr std::size_t kMaxForcedBytes = 4096;
 constexpr u64 kStepsPerState = 16;  // of trying one mask's doubtful tokens, beyond one step for each byte
 
+constexpr u64 kLayersPerStep = 8;
+constexpr u64 kManySteps = 512;
+
 std::size_t most_cache_bytes(const CacheLimits& limits) {
   return limits.max_lexicon_bytes + limits.max_machine_bytes + (16 << 20);
 }
@@ -14,7 +17,9 @@ std::size_t most_cache_bytes(const CacheLimits& limits) {
 class Restore {
  public:
   explicit Restore(std::string& text) : text_(text), size_(text.size()) {}
-  ~Restore() { text_.resize(size_); }
+  ~Restore() {
+    if (text_.size() != size_) text_.resize(size_);
+  }
 
  private:
   std::string& text_;
@@ -51,13 +56,14 @@ void Matcher::move_if_outgrown() {
   const std::vector<u32> taken = history_.last_tokens(history_.num_tokens());
   machine_ = grammar_->machine();
   history_ = History(machine_->start());
-  Steps steps;
-  for (const u32 token : taken) advance(token, steps);
+  u64 num_steps = 0;
+  for (const u32 token : taken) advance(token, num_steps);
   outgrown_at_ = std::max(most_cache_bytes(grammar_->engine().limits()), 2 * num_bytes());
 }
 
 // A fork starts with no text, and a rollback can lead back into a key whose text has been dropped.
 void Matcher::recall_keys() {
+  if (!machine_->captures_keys()) return;
   u32 key_size = 0;
   for (const Item& item : history_.items()) key_size = std::max(key_size, item.key_size);
   if (key_size == 0) text_.clear();
@@ -93,26 +99,33 @@ std::shared_ptr<Matcher> Matcher::fork() {
 
 // Leaves in `out`, which may hold `items`, where they are after `bytes`. With no bytes, it is not touched.
 // Leaves the bytes, or as many as fit, on the text.
-void Matcher::take_bytes(std::span<const Item> items, std::string_view bytes, Items& out, Steps& steps) {
+void Matcher::take_bytes(std::span<const Item> items, std::string_view bytes, Items& out, u64& num_steps) {
   for (const char byte : bytes) {
-    spare_.clear();
-    machine_->advance(items, static_cast<u8>(byte), text_, spare_);
-    steps.count += spare_.size(), steps.effort.add(1 + spare_.size());
-    machine_->normalize(spare_);
-    out.swap(spare_);
+    if (items.size() == 1 && !items[0].may_end()) {  // as for most bytes
+      if (items.data() != out.data()) out.assign(1, items[0]);
+      if (!machine_->advance_head(out[0], static_cast<u8>(byte))) out.clear();
+      num_steps += out.size();
+    } else {
+      spare_.clear();
+      const std::size_t num_layers = machine_->advance(items, static_cast<u8>(byte), text_, spare_);
+      num_steps += spare_.size() + num_layers / kLayersPerStep;
+      machine_->normalize(spare_);
+      out.swap(spare_);
+    }
+    if (num_steps > kManySteps) announce_long_work();
     if ((items = out).empty()) return;
-    text_ += byte;
+    remember({&byte, 1});
   }
 }
 
 // Leaves in `next_` the items after the token.
-bool Matcher::try_token(u32 token, Steps& steps) {
+bool Matcher::try_token(u32 token, u64& num_steps) {
   const Restore restore(text_);
   const std::string_view bytes = is_stop(token) ? std::string_view() : tokens().text(token);
   const std::size_t size = text_.size();
   next_.clear();
   if (!bytes.empty()) {
-    take_bytes(history_.items(), bytes, next_, steps);
+    take_bytes(history_.items(), bytes, next_, num_steps);
     for (Item& item : next_) machine_->charge_token(item);
   }
   if (machine_->has_token_heads()) {
@@ -122,13 +135,13 @@ bool Matcher::try_token(u32 token, Steps& steps) {
   return !next_.empty();
 }
 
-bool Matcher::advance(u32 token, Steps& steps) {
+bool Matcher::advance(u32 token, u64& num_steps) {
   bool stopped = is_stop(token) && complete();
   if (stopped) {
     next_.clear(), text_.clear();
   } else {
-    if (history_.stopped() || !try_token(token, steps)) return false;
-    text_ += tokens().text(token);
+    if (history_.stopped() || !try_token(token, num_steps)) return false;
+    remember(tokens().text(token));
     // A stop token that the grammar itself asks for ends the text if nothing more is owed.
     stopped = is_stop(token) && machine_->is_complete(next_, text_);
   }
@@ -140,8 +153,8 @@ bool Matcher::advance(u32 token, Steps& steps) {
 bool Matcher::accept(u32 token) {
   return guarded([&] {
     move_if_outgrown();
-    Steps steps;
-    return advance(token, steps);
+    u64 num_steps = 0;
+    return advance(token, num_steps);
   });
 }
 
@@ -165,19 +178,20 @@ void Matcher::fill_mask(u32* row) {
     if (history_.stopped()) return fill_stop_mask(row);
     collect_masks(true);
     machine_->write(masks_, row);
-    Steps steps;
+    u64 num_steps = 0;
     const u64 most_steps =
         kStepsPerState * grammar_->engine().limits().max_states + tokens().num_text_bytes();
     for (const Mask* mask : masks_) {
+      if (mask->doubtful.size() > kManySteps) announce_long_work();
       for (const u32 token : mask->doubtful) {
-        try_token(token, steps) ? set_bit(row, token) : clear_bit(row, token);
-        if (steps.count > most_steps) throw LimitError("the ambiguity of the next token");
+        try_token(token, num_steps) ? set_bit(row, token) : clear_bit(row, token);
+        if (num_steps > most_steps) throw LimitError("the ambiguity of the next token");
       }
     }
     const bool can_stop = complete();
     for (const u32 token : stop_tokens_) {
-      can_stop || (has_bit(row, token) && try_token(token, steps)) ? set_bit(row, token)
-                                                                   : clear_bit(row, token);
+      can_stop || (has_bit(row, token) && try_token(token, num_steps)) ? set_bit(row, token)
+                                                                       : clear_bit(row, token);
     }
   });
 }
@@ -220,19 +234,12 @@ std::vector<u32> Matcher::last_tokens(std::size_t count) {
 std::string Matcher::forced_bytes() {
   return guarded([&] {
     const Restore restore(text_);
-    Steps steps;
+    u64 num_steps = 0;
     std::string forced;
     Items at(history_.items().begin(), history_.items().end());
     while (!history_.stopped() && forced.size() < kMaxForcedBytes) {
-      ByteSet candidates;
-      for (const Item& item : at) {
-        candidates |= machine_->first_bytes(item);
-        const Tail* tail = machine_->after_head(item, text_);
-        if (!tail) continue;
-        const Expansion& next = machine_->expand(tail);
-        if (next.accepting || std::ranges::count(next.heads, Item::Kind::Tokens, &Item::kind)) return forced;
-        candidates |= next.first_bytes;
-      }
+      const auto [candidates, token_sets] = machine_->options(at, text_);
+      if (!token_sets.empty() || machine_->is_complete(at, text_)) break;
       std::string live;
       candidates.for_each([&](u8 byte) {
         next_.clear();
@@ -240,14 +247,14 @@ std::string Matcher::forced_bytes() {
         if (!next_.empty()) live += static_cast<char>(byte);
       });
       if (live.size() != 1) break;
-      take_bytes(at, live, at, steps);
+      take_bytes(at, live, at, num_steps);
       forced += live;
     }
     return forced;
   });
 }
 
-bool Matcher::leads_to_token(const Items& items, u32 node, Steps& steps) {
+bool Matcher::leads_to_token(const Items& items, u32 node, u64& num_steps) {
   const Trie& trie = tokens().trie();
   bool found = false;
   trie.for_children(node, [&](u32 child) {
@@ -255,8 +262,8 @@ bool Matcher::leads_to_token(const Items& items, u32 node, Steps& steps) {
     const Restore restore(text_);
     const char byte = static_cast<char>(trie.byte(child));
     Items next;
-    take_bytes(items, {&byte, 1}, next, steps);
-    found = !next.empty() && (!trie.own_tokens(child).empty() || leads_to_token(next, child, steps));
+    take_bytes(items, {&byte, 1}, next, num_steps);
+    found = !next.empty() && (!trie.own_tokens(child).empty() || leads_to_token(next, child, num_steps));
   });
   return found;
 }
@@ -269,9 +276,9 @@ bool Matcher::can_span(std::string_view prefix, std::size_t start) {
     }
     const Restore restore(text_);
     Items at(history_.items().begin(), history_.items().end());
-    Steps steps;
-    take_bytes(at, prefix, at, steps);
-    return !at.empty() && leads_to_token(at, node, steps);
+    u64 num_steps = 0;
+    take_bytes(at, prefix, at, num_steps);
+    return !at.empty() && leads_to_token(at, node, num_steps);
   });
 }
 

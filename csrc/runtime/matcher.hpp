@@ -42,22 +42,20 @@ class Matcher {
   std::vector<u32> completion();
 
  private:
-  // Counts the times that one call takes an item over a byte.
-  struct Steps {
-    u64 count = 0;
-    Effort effort{512};
-  };
-
   template <class Work>
   auto guarded(Work work);
   bool is_stop(u32 token) const { return std::ranges::count(stop_tokens_, token); }
   bool complete() { return history_.stopped() || machine_->is_complete(history_.items(), text_); }
+  void remember(std::string_view bytes) {
+    if (machine_->captures_keys()) text_ += bytes;
+  }
   void recall_keys();
-  void take_bytes(std::span<const Item> items, std::string_view bytes, Items& out, Steps& steps);
-  bool try_token(u32 token, Steps& steps);
-  bool advance(u32 token, Steps& steps);
+  // `num_steps` counts the times that one call takes an item over a byte.
+  void take_bytes(std::span<const Item> items, std::string_view bytes, Items& out, u64& num_steps);
+  bool try_token(u32 token, u64& num_steps);
+  bool advance(u32 token, u64& num_steps);
   bool collect_masks(bool compute);
-  bool leads_to_token(const Items& items, u32 node, Steps& steps);
+  bool leads_to_token(const Items& items, u32 node, u64& num_steps);
   void move_if_outgrown();
 
   std::shared_ptr<CompiledGrammar> grammar_;

@@ -92,21 +92,15 @@ std::vector<u32> Machine::completion(std::span<const Item> items, std::string_vi
       text[prefix.size() + visits[i].depth - 1] = static_cast<char>(visits[i].symbol);
     }
 
-    ByteSet bytes = first_bytes(item);
-    if (const Tail* tail = after_head(item, text)) {
-      const Expansion& expansion = expand(tail);
-      if (expansion.accepting) return path_to(index);
-      bytes |= expansion.first_bytes;
-      for (const Item& head : expansion.heads) {
-        if (head.kind != Item::Kind::Tokens) continue;
-        const auto unlisted = [&](u32 token) {
-          return !std::ranges::binary_search(head.tokens->tokens, token);
-        };
-        const auto with_text = lexicon_->tokens().trie().subtree_tokens(Trie::kRoot);
-        offer({.tail = head.tail}, index,
-              256 + (head.tokens->negated ? *std::ranges::find_if(with_text, unlisted)
-                                          : head.tokens->tokens[0]));
-      }
+    if (is_complete({&item, 1}, text)) return path_to(index);
+    const auto [bytes, token_sets] = options({&item, 1}, text);
+    for (const Node* set : token_sets) {
+      const auto unlisted = [&](u32 token) { return !std::ranges::binary_search(set->tokens, token); };
+      const auto with_text = lexicon_->tokens().trie().subtree_tokens(Trie::kRoot);
+      const u32 token = set->negated ? *std::ranges::find_if(with_text, unlisted) : set->tokens[0];
+      next.clear();
+      advance_by_id({&item, 1}, token, text, next);
+      for (const Item& after : next) offer(after, index, 256 + token);
     }
     for (const u8 byte : kOrder) {
       if (!bytes.has(byte)) continue;

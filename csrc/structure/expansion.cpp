@@ -1,10 +1,8 @@
-// From a tail to the heads that can come first in it.
+// From a layer to the heads that can come first in it.
 //
 // Entering a node never falls through it: whoever enters a nullable node also goes on past it (Aycock
-// and Horspool, 2002). So the stack is unwound first, and calls are then made in order of rank, each once,
+// and Horspool, 2002). So the layer is unwound first, and calls are then made in order of rank, each once,
 // with all of its continuations known and merged.
-#include <unordered_map>
-
 #include "structure/machine.hpp"
 
 namespace maskahead {
@@ -30,12 +28,13 @@ class Machine::Expander {
         open(entry.node, entry.next);
       }
     }
-    assert(accepting_ || !heads_.empty());
+    assert(nullable_ == (start->cost == 0) && (nullable_ || !heads_.empty()));
     ByteSet first_bytes;
     for (const Item& head : heads_) first_bytes |= machine_.first_bytes(head);
+    const bool has_token_heads = std::ranges::count(heads_, Item::Kind::Tokens, &Item::kind) > 0;
     const std::lock_guard lock(machine_.mutex_);
-    for (auto& [node, loop] : loops_) loop.tail->members = machine_.arena_.copy(loop.members);
-    return machine_.arena_.make<Expansion>(machine_.arena_.copy(heads_), first_bytes, accepting_);
+    return machine_.arena_.make<Expansion>(machine_.arena_.copy(heads_), first_bytes, has_token_heads,
+                                           nullable_);
   }
 
  private:
@@ -43,10 +42,6 @@ class Machine::Expander {
     const Node* node;
     const Tail* next;
     bool operator<(const Entry& other) const { return node->rank < other.node->rank; }
-  };
-  struct Loop {
-    Tail* tail;
-    std::vector<const Tail*> members;
   };
   struct Scratch {
     std::vector<const Tail*> tails;
@@ -56,7 +51,7 @@ class Machine::Expander {
 
   void unwind(const Tail* tail) {
     switch (tail->kind) {
-      case Tail::Kind::Done: accepting_ = true; return;
+      case Tail::Kind::Done: nullable_ = true; return;
       case Tail::Kind::Enter:
         enter(tail->node, tail->next);
         if (tail->node->nullable()) tails_.push_back(tail->next);
@@ -64,14 +59,20 @@ class Machine::Expander {
       case Tail::Kind::Resume:
         if (enter_rest(tail->node, tail->num_done, tail->next)) tails_.push_back(tail->next);
         return;
+      case Tail::Kind::Grow:
+        for (const auto& [user, num_done] : tail->node->recursion->uses) {
+          tails_.push_back(machine_.resume(user, num_done, machine_.grow(user, tail->entry, tail->next)));
+        }
+        if (tail->node == tail->entry) tails_.push_back(tail->next);
+        return;
       case Tail::Kind::Frame: return after_member(tail->progress, tail->next);
       case Tail::Kind::Key: return add_keys(tail);
-      default: tails_.insert(tails_.end(), tail->members.begin(), tail->members.end());
+      default: assert(false);
     }
   }
 
   void enter(const Node* node, const Tail* next) {
-    if (!node->productive()) return;
+    if (!node->productive() || (entry_ && share_cycle(*node, *entry_))) return;
     if (node->is_call) {
       calls_.push_back({node, next});
       std::push_heap(calls_.begin(), calls_.end());
@@ -108,16 +109,10 @@ class Machine::Expander {
       while (more()) nexts.push_back(pop());
       next = machine_.unite(std::move(nexts));
     }
-    if (!node->left_recursive) return open(node, next);
-    Loop& loop = loops_[node];
-    loop.members.push_back(next);
-    if (loop.tail) return;
-    {
-      const std::lock_guard lock(machine_.mutex_);
-      loop.tail = machine_.arena_.make<Tail>(TailKey{Tail::Kind::Loop});
-      loop.tail->cost = next->cost;
-    }
-    open(node, loop.tail);
+    if (!node->recursion) return open(node, next);
+    entry_ = node;
+    for (const Node* member : node->recursion->cycle) open(member, machine_.grow(member, node, next));
+    entry_ = nullptr;
   }
 
   void open(const Node* node, const Tail* next) {
@@ -169,27 +164,32 @@ class Machine::Expander {
     }
   }
 
-  static Scratch& scratch() {
-    thread_local Scratch scratch;
-    return scratch;
-  }
-
   Machine& machine_;
-  Scratch& scratch_ = scratch();
+  Scratch& scratch_ = scratch<Scratch>();
   std::vector<const Tail*>& tails_ = scratch_.tails;
   std::vector<Entry>&entries_ = scratch_.entries, &calls_ = scratch_.calls;
   Items& heads_ = scratch_.heads;
   Visited visited_;
-  std::unordered_map<const Node*, Loop> loops_;
+  const Node* entry_ = nullptr;  // of the cycle that is being opened, whose members do not enter each other
   std::size_t work_ = 0;
   Effort effort_{512};
-  bool accepting_ = false;
+  bool nullable_ = false;
 };
 
-const Expansion& Machine::build_expansion(const Tail* tail) {
-  const Expansion* built = Expander(*this).expand(tail);
+Machine::Layer Machine::expand(const Tail* tail) {
+  const Tail *alone = tail, *below = done_;
+  if (tail->kind == Tail::Kind::Resume && tail->node->kind == Node::Kind::Sequence) {
+    // One part at a time, so that all users of a node share its expansion.
+    alone = intern({.kind = Tail::Kind::Enter, .node = tail->node->parts[tail->num_done], .next = done_});
+    below = resume(tail->node, tail->num_done + 1, tail->next);
+  } else if (!tail->progress) {
+    alone = intern(tail->on_top_of(done_)), below = tail->next;
+  }
+  const Expansion* built = alone == tail ? Expander(*this).expand(tail) : top_layer(alone).expansion;
+  tail->below.store(below, std::memory_order_relaxed);
   const Expansion* known = nullptr;
-  return tail->expansion.compare_exchange_strong(known, built, std::memory_order_acq_rel) ? *built : *known;
+  return {tail->expansion.compare_exchange_strong(known, built, std::memory_order_acq_rel) ? built : known,
+          below};
 }
 
 }  // namespace maskahead

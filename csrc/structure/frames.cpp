@@ -15,7 +15,10 @@ const Progress* Machine::progress(const Node* node, const Tally& tally, const Wo
   const Frame& frame = *node->frame;
   if (frame.members.size() > 1024) announce_long_work();
   Progress made{hash, node, {}, seen, unsure, tally.can_close(), false, false, tally.cost(), {}, {}};
-  thread_local std::vector<u32> fields, extras;
+  struct Admitted {
+    std::vector<u32> fields, extras;
+  };
+  auto& [fields, extras] = scratch<Admitted>();
   fields.assign((frame.num_fields + 31) / 32, 0);
   extras.clear();
   for (auto [index, end] = tally.candidates(); index < end; ++index) {

@@ -1,9 +1,13 @@
 // How far a text has come in a grammar: a set of items.
 //
 // An item is a head, which is partway through a terminal or a word, and a tail, which is everything that must
-// follow it. Tails are interned linked stacks, and items with equal heads merge theirs into a union. That is
-// a graph-structured stack (Tomita, 1985), so ambiguity stays polynomial; left recursion closes a loop in it,
-// as in GLL (Scott and Johnstone, 2010).
+// follow it. A tail is a linked stack of layers, and is interned, so equal stacks are one object. Items with
+// equal heads merge their tails into a union, and so do equal layers when a byte opens them. That is a
+// graph-structured stack (Tomita, 1985), which keeps ambiguity polynomial.
+//
+// A grammar has few layers and endless stacks. So whatever is costly is worked out for one layer by itself.
+// The tails in such a result are relative: their Done stands for what lies below the layer. A frame's
+// progress seldom comes again on another stack, so there the whole tail counts as one layer.
 #pragma once
 
 #include "structure/program.hpp"
@@ -23,14 +27,19 @@ struct Item {
   const WordNode* word = nullptr;       // Words, Keys: how far it has come in them
   const Node* tokens = nullptr;         // Tokens
   const Tail* tail = nullptr;
+
+  // False only if the head cannot end here.
+  bool may_end() const { return kind == Kind::Terminal ? at.can_end() : !word || word->is_word; }
 };
 
 using Items = std::vector<Item>;
 
+// All that can come first in one layer.
 struct Expansion {
-  std::span<const Item> heads;  // all that can come first. Each must take a byte, or a token
+  std::span<const Item> heads;  // with relative tails. Each must take a byte, or a token
   ByteSet first_bytes;
-  bool accepting;
+  bool has_token_heads;
+  bool nullable;
 };
 
 // A frame's Tally, interned, with the keys that it admits.
@@ -63,7 +72,7 @@ struct TailKey {
     Enter,    // `node`, then `next`
     Resume,   // the rest of sequence or repeat `node` after `num_done` parts or rounds, then `next`
     Union,    // any of `members`
-    Loop,     // the same for a left-recursive call: `members` may lead back here
+    Grow,     // left-recursive `node` has ended, and grows until it is `entry`; then `next`
     Frame,    // at the start of a frame, or after a member
     Key,      // the key that comes next in a frame, and all after it. Behind a Keys head, that key has begun
     Capture,  // after the key of the distinct `extra`
@@ -73,16 +82,20 @@ struct TailKey {
   u32 num_done = 0;
   u32 extra = 0;
   const Node* node = nullptr;
+  const Node* entry = nullptr;
   const Progress* progress = nullptr;
   const Tail* next = nullptr;
+
   bool operator==(const TailKey&) const = default;
+  TailKey on_top_of(const Tail* other) const { return {kind, num_done, extra, node, entry, progress, other}; }
 };
 
 struct Tail : TailKey {
   std::span<const Tail* const> members = {};
   u64 hash = 0;
-  u32 cost = 0;
-  mutable std::atomic<const Expansion*> expansion = nullptr;
+  u32 cost = 0;  // bytes in a short text; 0 exactly when the empty text fits
+  mutable std::atomic<const Expansion*> expansion = nullptr;  // of the top layer
+  mutable std::atomic<const Tail*> below = nullptr;           // it. Set before `expansion`
   mutable std::atomic<const Mask*> mask = nullptr;
 };
 

@@ -1,6 +1,7 @@
-// Tails, and stepping items over bytes and tokens.
+// Stepping items over bytes and tokens.
 #include "structure/machine.hpp"
 
+#include <functional>
 #include <tuple>
 
 namespace maskahead {
@@ -28,65 +29,16 @@ Machine::Machine(std::shared_ptr<const std::string> program, std::shared_ptr<Lex
   const std::vector<Node*> nodes = read_program(*program_, *lexicon_, max_states, arena_);
   const Node* root = nodes[0];
   has_token_heads_ = std::ranges::count(nodes, Node::Kind::Tokens, &Node::kind) > 0;
+  captures_keys_ =
+      std::ranges::any_of(nodes, [](const Node* node) { return node->frame && node->frame->distinct; });
   arena_.charge(program_->size() + sizeof(Machine));
-  if (root->productive()) start_ = enter(root, arena_.make<Tail>(TailKey{Tail::Kind::Done}));
+  if (root->productive()) start_ = enter(root, done_);
 }
 
 void Machine::retire() {
   const std::lock_guard lock(mutex_);
   retired_ = true;
   arena_.leave_total();
-}
-
-const Tail* Machine::intern(const TailKey& key) {
-  const auto& [kind, num_done, extra, node, progress, next] = key;
-  const u64 hash = hash_of(u64{num_done ^ extra} << 8 | static_cast<u8>(kind),
-                           hash_word(node) ^ hash_word(progress), next);
-  const auto same = [&](const TailKey& other) { return other == key; };
-  if (const Tail* known = tails_.find(hash, same)) return known;
-  u32 cost = progress ? progress->cost : kind == Tail::Kind::Enter ? node->cost : 0;
-  if (kind == Tail::Kind::Resume && node->kind == Node::Kind::Repeat) {
-    cost = times(node->parts[0]->cost, minus(node->low, num_done));
-  } else if (kind == Tail::Kind::Resume) {
-    for (const Node* part : node->parts.subspan(num_done)) cost = plus(cost, part->cost);
-  }
-  cost = plus(cost, next->cost);
-  assert(cost != kUnbounded);
-  const std::lock_guard lock(mutex_);
-  if (const Tail* known = tails_.find(hash, same)) return known;
-  return tails_.insert(arena_.make<Tail>(key, std::span<const Tail* const>(), hash, cost), arena_);
-}
-
-const Tail* Machine::enter(const Node* node, const Tail* next) {
-  if (node->kind == Node::Kind::Sequence && node->parts.empty()) return next;
-  return intern({.kind = Tail::Kind::Enter, .node = node, .next = next});
-}
-
-const Tail* Machine::resume(const Node* node, u32 num_done, const Tail* next) {
-  const bool repeats = node->kind == Node::Kind::Repeat;
-  if (num_done == (repeats ? node->high : node->parts.size())) return next;
-  if (repeats && node->high == kUnbounded) num_done = std::min(num_done, node->low);
-  return intern({.kind = Tail::Kind::Resume, .num_done = num_done, .node = node, .next = next});
-}
-
-const Tail* Machine::unite(std::vector<const Tail*> tails) {
-  for (std::size_t i = 0, end = tails.size(); i < end && end > 1; ++i) {
-    if (const Tail* nested = tails[i]; nested->kind == Tail::Kind::Union) {
-      tails[i] = nested->members[0];
-      tails.insert(tails.end(), nested->members.begin() + 1, nested->members.end());
-    }
-  }
-  std::ranges::sort(tails);
-  tails.erase(std::unique(tails.begin(), tails.end()), tails.end());
-  if (tails.size() == 1) return tails[0];
-  if (tails.size() > max_states_) throw LimitError("the ambiguity of the text so far");
-  const u64 hash = hash_range(0, tails);
-  const auto same = [&](const Tail& tail) { return std::ranges::equal(tail.members, tails); };
-  if (const Tail* known = tails_.find(hash, same)) return known;
-  const u32 cost = std::ranges::min(tails, {}, &Tail::cost)->cost;
-  const std::lock_guard lock(mutex_);
-  if (const Tail* known = tails_.find(hash, same)) return known;
-  return tails_.insert(arena_.make<Tail>(TailKey{Tail::Kind::Union}, arena_.copy(tails), hash, cost), arena_);
 }
 
 const WordNode* Machine::words_of(const Node* node) {
@@ -143,16 +95,16 @@ bool Machine::survives(const Item& start) {
   return false;
 }
 
-bool Machine::step(Item& head, u8 byte) {
-  switch (head.kind) {
-    case Item::Kind::Terminal:
-      return head.forbidden ? step_terminal(head, byte) && survives(head) : terminals_.step(head.at, byte);
-    case Item::Kind::Words: return (head.word = head.word->child(byte));
-    case Item::Kind::Keys:
-      return (head.word = head.word->child(byte)) &&
-             admits_key(*head.tail->progress, head.word->first, head.word->end);
-    default: return false;
+// After a step. A finished head is dropped, since it would only tell equal items apart.
+void Machine::settle(Item& head) {
+  const bool terminal = head.kind == Item::Kind::Terminal;
+  if (terminal && head.tail->kind == Tail::Kind::Capture) {
+    ++head.key_size;
+  } else if (terminal ? head.at.state->accepting && head.at.state->lengths.max == 0
+                      : head.word->num_children == 0) {
+    head = {.tail = after_head(head, {})};
   }
+  assert(head.tail && (head.kind != Item::Kind::Terminal || survives(head)));
 }
 
 const Tail* Machine::after_head(const Item& item, std::string_view text) {
@@ -171,40 +123,95 @@ const Tail* Machine::after_head(const Item& item, std::string_view text) {
   }
 }
 
-void Machine::advance(std::span<const Item> items, u8 byte, std::string_view text, Items& out) {
-  const auto take = [&](const Item& from) {
-    Item& head = out.emplace_back(from);
-    if (!step(head, byte)) return out.pop_back();
-    const bool terminal = head.kind == Item::Kind::Terminal;
-    if (terminal && head.tail->kind == Tail::Kind::Capture) {
-      ++head.key_size;
-    } else if (terminal ? head.at.state->accepting && head.at.state->lengths.max == 0
-                        : head.word->num_children == 0) {
-      head = {.tail = after_head(head, text)};  // a finished head would only tell equal items apart
-    }
-    assert(head.tail && (head.kind != Item::Kind::Terminal || survives(head)));
-  };
+struct Machine::LayerScratch {
+  std::vector<const Tail*> tails;
+  std::vector<Layer> layers;
+};
+
+// Visits each `wanted` layer that can come first once the heads of `items` have ended. Equal layers are
+// visited once, over the union of what lies below them.
+template <class Wanted, class Visit>
+std::size_t Machine::open_layers(std::span<const Item> items, std::string_view text, Wanted wanted,
+                                 Visit visit) {
+  const Tail* first = nullptr;
+  for (; !first && !items.empty(); items = items.subspan(1)) first = after_head(items[0], text);
+  if (!first) return 0;
+  auto& [tails, layers] = scratch<LayerScratch>();
+  tails.assign(1, first), layers.clear();
   for (const Item& item : items) {
-    if (item.kind != Item::Kind::Between) take(item);
-    const Tail* tail = after_head(item, text);
-    if (!tail) continue;
-    if (const Expansion& next = expand(tail); next.first_bytes.has(byte)) {
-      for (const Item& head : next.heads) take(head);
+    if (const Tail* tail = after_head(item, text)) tails.push_back(tail);
+  }
+
+  Visited visited;
+  std::size_t num_layers = 0;
+  for (bool has_forked = tails.size() > 1; !tails.empty();) {
+    const Tail* tail = tails.back();
+    tails.pop_back();
+    while (tail != done_ && (!has_forked || visited.insert(tail))) {
+      if (++num_layers == 2048) announce_long_work();
+      if (tail->kind == Tail::Kind::Union) {
+        tails.insert(tails.end(), tail->members.begin(), tail->members.end());
+        has_forked = true;
+        break;
+      }
+      const Layer layer = top_layer(tail);
+      if (wanted(*layer.expansion)) layers.push_back(layer);
+      tail = layer.expansion->nullable ? layer.below : done_;
     }
   }
+
+  if (layers.size() > 2) std::ranges::sort(layers, {}, &Layer::expansion);
+  for (auto layer = layers.begin(); layer != layers.end();) {
+    const Expansion* expansion = layer->expansion;
+    for (tails.clear(); layer != layers.end() && layer->expansion == expansion; ++layer) {
+      tails.push_back(layer->below);
+    }
+    visit(Layer{expansion, tails.size() == 1 ? tails[0] : unite(tails)});
+  }
+  return num_layers;
+}
+
+std::size_t Machine::advance(std::span<const Item> items, u8 byte, std::string_view text, Items& out) {
+  const auto take = [&](const Item& from, const Tail* below) {
+    Item& head = out.emplace_back(from);
+    if (!step(head, byte)) return out.pop_back();
+    if (below) head.tail = graft(head.tail, below);
+    settle(head);
+  };
+  for (const Item& item : items) {
+    if (item.kind != Item::Kind::Between) take(item, nullptr);
+  }
+  const auto wanted = [&](const Expansion& layer) { return layer.first_bytes.has(byte); };
+  return open_layers(items, text, wanted, [&](const Layer& layer) {
+    for (const Item& head : layer.expansion->heads) take(head, layer.below);
+  });
 }
 
 void Machine::advance_by_id(std::span<const Item> items, u32 token, std::string_view text, Items& out) {
   const bool has_text = !lexicon_->tokens().text(token).empty();
-  for (const Item& item : items) {
-    const Tail* tail = after_head(item, text);
-    if (!tail) continue;
-    for (const Item& head : expand(tail).heads) {
+  open_layers(items, text, std::mem_fn(&Expansion::has_token_heads), [&](const Layer& layer) {
+    for (const Item& head : layer.expansion->heads) {
       if (head.kind != Item::Kind::Tokens) continue;
       const bool listed = std::ranges::binary_search(head.tokens->tokens, token);
-      if (head.tokens->negated ? has_text && !listed : listed) out.push_back({.tail = head.tail});
+      if (head.tokens->negated ? has_text && !listed : listed)
+        out.push_back({.tail = graft(head.tail, layer.below)});
     }
-  }
+  });
+}
+
+Machine::Options Machine::options(std::span<const Item> items, std::string_view text) {
+  Options options;
+  for (const Item& item : items) options.bytes |= first_bytes(item);
+  const auto note = [&](const Expansion& layer) {
+    return options.bytes |= layer.first_bytes, layer.has_token_heads;
+  };
+  open_layers(items, text, note, [&](const Layer& layer) {
+    for (const Item& head : layer.expansion->heads) {
+      if (head.kind == Item::Kind::Tokens) options.tokens.push_back(head.tokens);
+    }
+  });
+  std::ranges::sort(options.tokens, {}, &Node::index);
+  return options;
 }
 
 void Machine::merge_equal_heads(Items& items) {
@@ -228,7 +235,7 @@ void Machine::merge_equal_heads(Items& items) {
 bool Machine::is_complete(std::span<const Item> items, std::string_view text) {
   return std::ranges::any_of(items, [&](const Item& item) {
     const Tail* tail = after_head(item, text);
-    return tail && expand(tail).accepting;
+    return tail && tail->cost == 0;
   });
 }
 

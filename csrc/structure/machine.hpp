@@ -6,6 +6,7 @@
 // A `text` is the end of the output so far. It must cover the `key_size` of each item that it comes with.
 #pragma once
 
+#include "structure/cycles.hpp"
 #include "structure/item.hpp"
 #include "structure/tally.hpp"
 
@@ -18,6 +19,7 @@ class Machine {
 
   bool satisfiable() const { return start_ != nullptr; }
   bool has_token_heads() const { return has_token_heads_; }
+  bool captures_keys() const { return captures_keys_; }
   Item start() const { return {.tail = start_}; }
   Lexicon& lexicon() { return *lexicon_; }
   std::size_t num_bytes() const { return arena_.num_bytes(); }
@@ -25,8 +27,10 @@ class Machine {
   void retire();
   bool retired() const { return retired_; }
 
-  // Appends to `out` where `items` can be after `byte`.
-  void advance(std::span<const Item> items, u8 byte, std::string_view text, Items& out);
+  // Appends to `out` where `items` can be after `byte`. Returns the number of layers that it looked at.
+  std::size_t advance(std::span<const Item> items, u8 byte, std::string_view text, Items& out);
+  // The same in place, for a head that may not end before the byte. False if it cannot take it.
+  bool advance_head(Item& head, u8 byte) { return step(head, byte) && (settle(head), true); }
   // The same for heads that take `token` whole.
   void advance_by_id(std::span<const Item> items, u32 token, std::string_view text, Items& out);
   // Merges the tails of items with equal heads.
@@ -40,13 +44,12 @@ class Machine {
     item.tokens_left = kUnbounded;
   }
   bool is_complete(std::span<const Item> items, std::string_view text);
-  // What may follow if `item` ends here, or null if it cannot.
-  const Tail* after_head(const Item& item, std::string_view text);
-  const Expansion& expand(const Tail* tail) {
-    const Expansion* known = tail->expansion.load(std::memory_order_acquire);
-    return known ? *known : build_expansion(tail);
-  }
-  ByteSet first_bytes(const Item& head);
+  // What can come next. Some of the bytes may still prove dead.
+  struct Options {
+    ByteSet bytes;
+    std::vector<const Node*> tokens;
+  };
+  Options options(std::span<const Item> items, std::string_view text);
 
   // Appends the masks whose union is the item's. With `compute` off, returns false if one is not cached.
   bool masks(const Item& item, std::string_view text, std::vector<const Mask*>& out, bool compute = true);
@@ -58,6 +61,23 @@ class Machine {
  private:
   class Expander;
   class Collector;
+  struct Layer {
+    const Expansion* expansion;
+    const Tail* below;
+  };
+  struct LayerScratch;
+  struct Graft {
+    u64 hash;
+    const Tail *relative, *below, *whole;
+  };
+  // What one layer makes of the leftovers of some exits.
+  struct Crossing {
+    u64 hash;
+    const Exits* from;
+    const Expansion* layer;
+    const Mask* mask;                     // the tokens that end within it
+    std::span<const Exits* const> exits;  // where it ends with bytes left over
+  };
   // What a head's mask depends on.
   struct MemoKey {
     const Split* split = nullptr;
@@ -76,11 +96,34 @@ class Machine {
   const Tail* enter(const Node* node, const Tail* next);
   const Tail* resume(const Node* node, u32 num_done, const Tail* next);
   const Tail* unite(std::vector<const Tail*> tails);
-  const Expansion& build_expansion(const Tail* tail);
+  const Tail* grow(const Node* node, const Node* entry, const Tail* next);
+  const Growth& growth(const Node* node, const Node* entry);
+  // A relative tail, put on top of `below`.
+  const Tail* graft(const Tail* relative, const Tail* below);
+  const Tail* graft_deep(const Tail* relative, const Tail* below);
+  // Not for a union, nor for Done.
+  Layer top_layer(const Tail* tail) {
+    const Expansion* known = tail->expansion.load(std::memory_order_acquire);
+    return known ? Layer{known, tail->below.load(std::memory_order_relaxed)} : expand(tail);
+  }
+  Layer expand(const Tail* tail);
   const WordNode* words_of(const Node* node);
 
+  // What may follow if `item` ends here, or null if it cannot.
+  const Tail* after_head(const Item& item, std::string_view text);
+  template <class Wanted, class Visit>
+  std::size_t open_layers(std::span<const Item> items, std::string_view text, Wanted wanted, Visit visit);
+  ByteSet first_bytes(const Item& head);
   void merge_equal_heads(Items& items);
-  bool step(Item& head, u8 byte);
+  bool step(Item& head, u8 byte) {
+    if (head.kind == Item::Kind::Terminal) {
+      return head.forbidden ? step_terminal(head, byte) && survives(head) : terminals_.step(head.at, byte);
+    }
+    return head.word && (head.word = head.word->child(byte)) &&
+           (head.kind == Item::Kind::Words ||
+            admits_key(*head.tail->progress, head.word->first, head.word->end));
+  }
+  void settle(Item& head);
   bool step_terminal(Item& head, u8 byte);
   void avoid_word_here(Item& head);
   bool survives(const Item& head);
@@ -105,8 +148,11 @@ class Machine {
   InternTable<const Tail> tails_;
   InternTable<const Progress> progresses_;
   InternTable<const Memo> memos_;
+  InternTable<const Graft> grafts_;
+  InternTable<const Crossing> crossings_;
+  const Tail* const done_ = arena_.make<Tail>(TailKey{Tail::Kind::Done});
   const Tail* start_ = nullptr;
-  bool has_token_heads_ = false;
+  bool has_token_heads_ = false, captures_keys_ = false;
 };
 
 }  // namespace maskahead

@@ -3,6 +3,7 @@
 #include <deque>
 #include <numeric>
 
+#include "structure/cycles.hpp"
 #include "structure/tally.hpp"
 
 namespace maskahead {
@@ -215,43 +216,6 @@ u32 cost_of(const Node& node) {
   }
 }
 
-// The parts that can come before any byte of the node.
-std::span<Node* const> leading_parts(const Node& node) {
-  if (node.kind == Kind::Frame) return node.parts.subspan(3, 1);
-  if (node.kind != Kind::Sequence) return node.parts;
-  const auto solid = std::ranges::find_if(node.parts, [](const Node* part) { return !part->nullable(); });
-  return node.parts.first(std::min<std::size_t>(solid - node.parts.begin() + 1, node.parts.size()));
-}
-
-// Ranks the nodes in depth-first postorder and returns them so. Reports the target of each back edge.
-template <class Edges, class OnCycle>
-std::vector<Node*> postorder(const std::vector<Node*>& nodes, Edges edges, OnCycle on_cycle) {
-  enum Status : u8 { kUnseen, kOpen, kRanked };
-  std::vector<Status> status(nodes.size());
-  std::vector<Node*> order;
-  order.reserve(nodes.size());
-  std::vector<std::pair<Node*, std::span<Node* const>>> stack;
-  const auto visit = [&](Node* node) {
-    if (status[node->index] == kOpen) on_cycle(*node);
-    if (status[node->index] == kUnseen) status[node->index] = kOpen, stack.emplace_back(node, edges(*node));
-  };
-  for (Node* start : nodes) {
-    for (visit(start); !stack.empty();) {
-      auto& [node, rest] = stack.back();
-      if (rest.empty()) {
-        node->rank = static_cast<u32>(order.size()), status[node->index] = kRanked;
-        order.push_back(node);
-        stack.pop_back();
-      } else {
-        Node* next = rest.front();
-        rest = rest.subspan(1);
-        visit(next);
-      }
-    }
-  }
-  return order;
-}
-
 // A least fixpoint. Only becoming productive or nullable is passed on, so it takes linear time.
 void settle_costs(const std::vector<Node*>& order) {
   std::vector<std::vector<Node*>> users(order.size());
@@ -274,16 +238,40 @@ void settle_costs(const std::vector<Node*>& order) {
 
 }  // namespace
 
+std::vector<Node*> postorder(const std::vector<Node*>& nodes, Edges edges, bool& cyclic) {
+  enum Status : u8 { kUnseen, kOpen, kRanked };
+  std::vector<Status> status(nodes.size());
+  std::vector<Node*> order;
+  order.reserve(nodes.size());
+  std::vector<std::pair<Node*, std::span<Node* const>>> stack;
+  const auto visit = [&](Node* node) {
+    cyclic |= status[node->index] == kOpen;
+    if (status[node->index] == kUnseen) status[node->index] = kOpen, stack.emplace_back(node, edges(*node));
+  };
+  for (Node* start : nodes) {
+    for (visit(start); !stack.empty();) {
+      auto& [node, rest] = stack.back();
+      if (rest.empty()) {
+        node->rank = static_cast<u32>(order.size()), status[node->index] = kRanked;
+        order.push_back(node);
+        stack.pop_back();
+      } else {
+        Node* next = rest.front();
+        rest = rest.subspan(1);
+        visit(next);
+      }
+    }
+  }
+  return order;
+}
+
 std::vector<Node*> read_program(std::string_view program, Lexicon& lexicon, u32 max_states, Arena& arena) {
   std::vector<Node*> nodes = Reader(program, lexicon, max_states, arena).read();
   bool cyclic = false;
   const auto order =
-      postorder(nodes, [](const Node& node) { return node.parts; }, [&](Node&) { cyclic = true; });
+      postorder(nodes, [](const Node& node) { return std::span<Node* const>(node.parts); }, cyclic);
   for (Node* node : order) node->cost = cost_of(*node);
-  if (cyclic) {
-    settle_costs(order);
-    postorder(nodes, leading_parts, [](Node& node) { node.left_recursive = node.is_call = true; });
-  }
+  if (cyclic) settle_costs(order);
   for (Node* node : nodes) {
     assert(node->productive() == (cost_of(*node) != kUnbounded) && node->nullable() == (cost_of(*node) == 0));
     if (node->kind == Kind::Frame) {
@@ -295,6 +283,7 @@ std::vector<Node*> read_program(std::string_view program, Lexicon& lexicon, u32 
     if (node->kind == Kind::Repeat && node->parts[0]->nullable()) node->low = 0;
     node->is_call = node->kind == Kind::Frame || (node->is_call && !node->parts.empty());
   }
+  if (cyclic) find_cycles(nodes, arena);
   return nodes;
 }
 

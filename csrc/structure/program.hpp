@@ -11,29 +11,40 @@
 namespace maskahead {
 
 struct Frame;
+struct Recursion;
 
 struct Node {
   enum class Kind : u8 { Words, Terminal, Tokens, Sequence, Choice, Repeat, Frame };
 
   Kind kind;
-  bool negated;         // Tokens
-  bool is_call;         // its continuations are merged: it has several users, or is recursive or a frame
-  bool left_recursive;  // can be reached again before any byte
-  u32 index;            // in the program
-  u32 rank;             // callers rank above what they begin with
-  u32 cost;             // bytes in a short text; 0 exactly when the empty text fits
-  u32 low, high;        // Repeat
-  u32 max_tokens;       // Terminal
-  Position start;       // Terminal
+  bool negated;    // Tokens
+  bool is_call;    // its continuations are merged: it has several users, or is recursive or a frame
+  u32 index;       // in the program
+  u32 rank;        // callers rank above what they begin with
+  u32 cost;        // bytes in a short text; 0 exactly when the empty text fits
+  u32 low, high;   // Repeat
+  u32 max_tokens;  // Terminal
+  Position start;  // Terminal
   std::span<Node*> parts;
   std::span<const std::string_view>
       words;                    // to choose from, sorted: literals, or the keys of a frame's fields
   std::span<const u32> tokens;  // Tokens: sorted
   Frame* frame;
+  const Recursion* recursion;                 // if it can be reached again before any byte
   mutable std::atomic<const WordNode*> trie;  // of the words, built on first use
 
   bool nullable() const { return cost == 0; }
   bool productive() const { return cost != kUnbounded; }
+  // These two are for a sequence, choice or repeat, of which `num_done` parts or rounds have ended.
+  bool ends_after(u32 num_done) const {
+    return kind == Kind::Choice || num_done == (kind == Kind::Repeat ? high : parts.size());
+  }
+  u32 cost_after(u32 num_done) const {
+    if (kind != Kind::Sequence) return kind == Kind::Repeat ? times(parts[0]->cost, minus(low, num_done)) : 0;
+    u32 rest = 0;
+    for (const Node* part : parts.subspan(num_done)) rest = plus(rest, part->cost);
+    return rest;
+  }
 };
 
 // Extras with at least this many keys are taken never to run out.
@@ -65,6 +76,10 @@ struct NodeLimitError : LimitError {
   NodeLimitError(const LimitError& error, std::size_t index) : LimitError(error), node(index) {}
   std::size_t node;
 };
+
+// Ranks the nodes in depth-first postorder and returns them so. Sets `cyclic` if the edges go round.
+using Edges = std::span<Node* const> (*)(const Node&);
+std::vector<Node*> postorder(const std::vector<Node*>& nodes, Edges edges, bool& cyclic);
 
 // Returns the nodes, the root first. They point into `program`, which must outlive them.
 std::vector<Node*> read_program(std::string_view program, Lexicon& lexicon, u32 max_states, Arena& arena);

@@ -37,6 +37,7 @@ class Arena {
   template <class Range>
   auto copy(const Range& values, std::size_t alignment = alignof(u64)) {
     using T = std::remove_cvref_t<decltype(*values.begin())>;
+    if (values.size() == 0) return std::span<T>();
     T* items = static_cast<T*>(allocate(values.size() * sizeof(T), alignment));
     std::uninitialized_copy(values.begin(), values.end(), items);
     return std::span<T>(items, values.size());
@@ -75,5 +76,13 @@ class Arena {
   std::atomic<std::size_t> num_bytes_ = 0;
   Total total_;
 };
+
+// This thread's buffers for one kind of work, which is not reentrant. Out of line, or the compiler would look
+// up the thread's storage again at every use.
+template <class Buffers>
+[[gnu::noinline]] Buffers& scratch() {
+  thread_local Buffers buffers;
+  return buffers;
+}
 
 }  // namespace maskahead

@@ -16,6 +16,11 @@ struct Bits {
   bool has(unsigned bit) const { return words[bit / 64] >> (bit % 64) & 1; }
   void add(unsigned bit) { words[bit / 64] |= u64{1} << (bit % 64); }
   bool any() const { return *this != Bits{}; }
+  bool meets(const Bits& other) const {
+    u64 shared = 0;
+    for (std::size_t i = 0; i < Words; ++i) shared |= words[i] & other.words[i];
+    return shared;
+  }
   bool within(const Bits& other) const { return (*this & other) == *this; }
   Bits& operator|=(const Bits& other) {
     for (std::size_t i = 0; i < Words; ++i) words[i] |= other.words[i];

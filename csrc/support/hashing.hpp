@@ -2,7 +2,8 @@
 #pragma once
 
 #include <array>
-#include <unordered_set>
+#include <bit>
+#include <utility>
 
 #include "support/arena.hpp"
 
@@ -28,6 +29,18 @@ template <class Range>
 u64 hash_range(u64 hash, const Range& values) {
   for (const auto& value : values) hash = hash_of(hash, value);
   return hash;
+}
+
+// For a whole mask. Four lanes keep the multiplier busy.
+inline u64 hash_words(std::span<const u32> words) {
+  std::array<u64, 4> lanes{};
+  for (; words.size() >= 8; words = words.subspan(8)) {
+    for (std::size_t i = 0; i < 4; ++i) {
+      lanes[i] =
+          (std::rotl(lanes[i], 29) ^ (u64{words[2 * i + 1]} << 32 | words[2 * i])) * 0x9E3779B97F4A7C15;
+    }
+  }
+  return hash_range(hash_range(0, lanes), words);
 }
 
 // A set of arena objects with a `hash` member. `find` needs no lock; `insert` needs the owner's.
@@ -77,18 +90,19 @@ class InternTable {
   std::size_t size_ = 0;
 };
 
-// The pairs that one walk has been to. Nearly always a handful, which a scan finds fastest.
+// The pairs that one walk has been to. Mostly a handful, which a scan finds fastest.
 class Visited {
  public:
+  // `object` is not null.
   bool insert(const void* object, const void* detail = nullptr) {
     const Key key{object, detail};
-    if (std::find(few_.begin(), few_.begin() + size_, key) != few_.begin() + size_) return false;
     if (size_ < few_.size()) {
-      few_[size_++] = key;
-      return true;
+      if (std::find(few_.begin(), few_.begin() + size_, key) != few_.begin() + size_) return false;
+      return few_[size_++] = key, true;
     }
-    if (!many_) many_ = std::make_unique<std::unordered_set<Key, Hash>>();
-    return many_->insert(key).second;
+    if (2 * size_ >= many_.size()) grow();
+    Key& slot = slot_for(key);
+    return !slot.object && (slot = key, ++size_, true);
   }
 
  private:
@@ -97,12 +111,23 @@ class Visited {
     const void* detail;
     bool operator==(const Key&) const = default;
   };
-  struct Hash {
-    std::size_t operator()(const Key& key) const { return hash_of(key.object, key.detail); }
-  };
-  std::array<Key, 40> few_;
+
+  Key& slot_for(const Key& key) {
+    for (u64 i = hash_of(key.object, key.detail);; ++i) {
+      if (Key& slot = many_[i & (many_.size() - 1)]; !slot.object || slot == key) return slot;
+    }
+  }
+  void grow() {
+    const std::vector<Key> old =
+        std::exchange(many_, std::vector<Key>(many_.empty() ? 64 : 4 * many_.size()));
+    for (const Key& key : old.empty() ? std::span<const Key>(few_) : old) {
+      if (key.object) slot_for(key) = key;
+    }
+  }
+
+  std::array<Key, 16> few_;
   std::size_t size_ = 0;
-  std::unique_ptr<std::unordered_set<Key, Hash>> many_;
+  std::vector<Key> many_;
 };
 
 }  // namespace maskahead

@@ -5,6 +5,7 @@
 // d(AB) = d(A) B | conditions(A) d(B), which is the usual rule when A is simply nullable or not
 // (Miyazaki and Minamide, 2019).
 #include <queue>
+#include <unordered_set>
 
 #include "terminals/algebra.hpp"
 

@@ -38,10 +38,11 @@ void add_within(const Trie& trie, u32 node, const Classes& classes, u32* bits) {
 
 void add_suffixes(const Exits& exits, u32 node, u32 depth, const TokenTable& tokens,
                   std::vector<Trie::Entry>& out) {
+  const auto is_inside = [&](u32 token) { return exits.inside && has_bit(exits.inside, token); };
+  if (std::ranges::all_of(exits.trie->subtree_tokens(node), is_inside)) return;
   for (const u32 token : exits.trie->own_tokens(node)) {
     const std::string_view text = tokens.text(token);
-    if (!exits.inside || !has_bit(exits.inside, token))
-      out.push_back({text.substr(text.size() - depth), token});
+    if (!is_inside(token)) out.push_back({text.substr(text.size() - depth), token});
   }
   exits.trie->for_children(node, [&](u32 child) { add_suffixes(exits, child, depth + 1, tokens, out); });
 }
@@ -104,25 +105,27 @@ class Lexicon::Splitter {
     const Transitions& out = terminals_.transitions(at.state);
     bool all_inside = true;
     effort_.add(trie_.node(node).num_children);
-    trie_.for_children(node, [&](u32 child) {
+    const u32 first = trie_.node(node).first_child, end = first + trie_.node(node).num_children;
+    for (u32 child = first; child < end; ++child) {
       const u8 byte = trie_.byte(child);
       if (!out.edge_of[byte]) {
         all_inside = false;
-        return;
+        continue;
       }
       const Trie::Node& below = trie_.node(child);
-      if (in_slice && !(trie_.classes(child) & unsettled_).any() &&
+      if (in_slice && !trie_.classes(child).meets(unsettled_) &&
           (reach_.dies_after || depth + below.height <= reach_.num_chars)) {
-        return;
+        continue;
       }
       if (below.height <= reach && trie_.classes(child).within(safe->classes)) {
         note_safe_text(*safe, depth, below.height, at);
-        return take(trie_.subtree_tokens(child));
+        take(trie_.subtree_tokens(child));
+        continue;
       }
       Position next = at;
       if (!terminals_.step(next, out, byte)) {
         all_inside = false;
-        return;
+        continue;
       }
       const Lengths& left = next.state->lengths;
       horizon =
@@ -130,10 +133,10 @@ class Lexicon::Splitter {
                                                      : plus(depth + 1, std::max(left.sure_min, next.low)));
       take(trie_.own_tokens(child));
       const bool stays = in_slice && classes_.has(class_of(byte));
-      if (below.num_children == 0 || walk(child, next, depth + 1, stays)) return;
+      if (below.num_children == 0 || walk(child, next, depth + 1, stays)) continue;
       all_inside = false;
       if (next.can_end()) exits.push_back(child);
-    });
+    }
     return all_inside;
   }
 
@@ -221,15 +224,14 @@ const u32* Lexicon::slice(const Classes& classes, u32 node, u32 max_chars) {
 
 // States that differ only far ahead have equal bitsets. Sharing them keeps the hot ones in the CPU's cache.
 const u32* Lexicon::intern_bits(const std::vector<u32>& bits) {
-  const u64 hash =
-      std::hash<std::string_view>{}({reinterpret_cast<const char*>(bits.data()), bits.size() * sizeof(u32)});
+  const u64 hash = hash_words(bits);
   const auto same = [&](const Bitset& other) { return std::equal(bits.begin(), bits.end(), other.bits); };
   if (const Bitset* known = bitsets_.find(hash, same)) return known->bits;
   const std::lock_guard lock(mutex_);
   return bitsets_.insert(arena_.make<Bitset>(hash, arena_.copy(bits, 64).data()), arena_)->bits;
 }
 
-const Exits* Lexicon::intern_exits(const Trie* trie, const std::vector<u32>& nodes, const u32* inside) {
+const Exits* Lexicon::intern_exits(const Trie* trie, std::span<const u32> nodes, const u32* inside) {
   const u64 hash = hash_range(hash_of(trie, inside), nodes);
   const auto same = [&](const Exits& other) {
     return other.trie == trie && other.inside == inside && std::ranges::equal(other.nodes, nodes);
@@ -240,12 +242,12 @@ const Exits* Lexicon::intern_exits(const Trie* trie, const std::vector<u32>& nod
     trie->for_children(node, [&](u32 child) { next_bytes.add(trie->byte(child)); });
   }
   const std::lock_guard lock(mutex_);
-  return exits_.insert(arena_.make<Exits>(hash, trie, arena_.copy(nodes), inside, next_bytes), arena_);
+  return exits_.insert(
+      arena_.make<Exits>(hash, trie, arena_.copy(nodes), inside, next_bytes, Subtree{trie, nodes[0]}),
+      arena_);
 }
 
-std::span<const Subtree> Lexicon::leftovers(const Exits& exits, const ByteSet& wanted_by_caller) {
-  const ByteSet wanted = wanted_by_caller & exits.next_bytes;
-  if (!wanted.any()) return {};
+std::span<const Subtree> Lexicon::merge_leftovers(const Exits& exits, const ByteSet& wanted) {
   const u64 hash = hash_range(hash_of(&exits), wanted.words);
   const auto same = [&](const Leftovers& other) { return other.exits == &exits && other.wanted == wanted; };
   if (const Leftovers* known = leftovers_.find(hash, same)) return known->subtrees;
@@ -259,7 +261,7 @@ std::span<const Subtree> Lexicon::leftovers(const Exits& exits, const ByteSet& w
     trie.for_children(node, [&](u32 child) {
       if (wanted.has(trie.byte(child))) num_wanted += trie.subtree_tokens(child).size();
     });
-    if (num_wanted >= kWorthOwnSplit || exits.nodes.size() == 1) {
+    if (num_wanted >= kWorthOwnSplit) {
       subtrees.push_back({&trie, node});
     } else if (num_wanted > 0) {
       effort.add(num_wanted);

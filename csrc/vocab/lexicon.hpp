@@ -17,6 +17,7 @@ struct Exits {
   std::span<const u32> nodes;
   const u32* inside;  // or null. These tokens are allowed whatever follows, so they need leave nothing over
   ByteSet next_bytes;
+  Subtree first;  // of the nodes
 };
 
 struct Split {
@@ -36,12 +37,20 @@ class Lexicon {
   const TokenTable& tokens() const { return *tokens_; }
   Terminals& terminals() { return terminals_; }
   Subtree root() const { return {&tokens_->trie(), Trie::kRoot}; }
+  // The exit that leaves every token over, whole.
+  const Exits* start() const { return start_; }
   std::size_t num_bytes() const { return arena_.num_bytes() + terminals_.num_bytes(); }
 
   // With `compute` off, null unless it is cached.
   const Split* split(Position position, Subtree subtree, bool compute = true);
   // Where to go on from after `exits`, for leftovers that begin with one of `wanted`.
-  std::span<const Subtree> leftovers(const Exits& exits, const ByteSet& wanted);
+  std::span<const Subtree> leftovers(const Exits& exits, const ByteSet& wanted) {
+    if (!wanted.meets(exits.next_bytes)) return {};
+    return exits.nodes.size() == 1 ? std::span(&exits.first, 1)
+                                   : merge_leftovers(exits, wanted & exits.next_bytes);
+  }
+  // The exit at one node, which has children.
+  const Exits* exit_at(Subtree subtree) { return intern_exits(subtree.trie, {&subtree.node, 1}, nullptr); }
   const u32* intern_bits(const std::vector<u32>& bits);
 
  private:
@@ -63,10 +72,11 @@ class Lexicon {
     std::span<const Subtree> subtrees;
   };
 
+  std::span<const Subtree> merge_leftovers(const Exits& exits, const ByteSet& wanted);
   const Split* exact_split(Position position, Subtree subtree, bool compute);
   // The tokens below `node` that go on with `classes` only, and have at most `max_chars` in all.
   const u32* slice(const Classes& classes, u32 node, u32 max_chars);
-  const Exits* intern_exits(const Trie* trie, const std::vector<u32>& nodes, const u32* inside);
+  const Exits* intern_exits(const Trie* trie, std::span<const u32> nodes, const u32* inside);
 
   std::shared_ptr<const TokenTable> tokens_;
   Terminals terminals_;
@@ -78,6 +88,7 @@ class Lexicon {
   InternTable<const Exits> exits_;
   InternTable<const Leftovers> leftovers_;
   std::vector<std::unique_ptr<Trie>> tries_;
+  const Exits* start_ = exit_at(root());
 };
 
 }  // namespace maskahead

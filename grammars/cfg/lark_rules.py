@@ -5,9 +5,10 @@ Aliases, priorities and the `?`, `!` and `_` marks shape Lark's trees and leave 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
+from .. import ir
 from ..errors import GrammarError
 from ..grammar import Grammar
 from ..ir import rx
@@ -18,6 +19,7 @@ from .lark_reader import Definition, Module, Token, Tree, check_defined
 from .lark_terminals import Pattern, Piece, Terminals, first_token, repeat_counts, unfilled
 from .lifting import as_regex
 from .nodes import Builder, Kind, Node, Rule, is_long_run
+from .recursion import body_of
 from .source import Source, shorten
 
 Argument: TypeAlias = Node | Definition
@@ -57,7 +59,7 @@ class Lowering:
         self._rules: dict[tuple[Definition, tuple[Argument, ...]], Rule] = {}
         self._unread: list[tuple[Rule, Definition, Scope]] = []
         self._tokens: dict[Definition | str, Node] = {}
-        self._spaced: dict[Node, Node] = {}
+        self._unspaced: list[Rule] = []  # one for each terminal or part, until its gap is added
         self._regexes: dict[Node, rx.Regex] = {}
         self._ignored = Ignored([self._ignored_regex(tree) for tree in module.ignored])
 
@@ -74,12 +76,17 @@ class Lowering:
             except GrammarError as error:
                 raise error if error.line else rule.source.locate(rule.offset, error) from None
         if self._ignored:
-            body = builder.sequence((body, builder.regex(self._ignored.at_end())))
+            body = self._add_gaps(body)
         return Rule(start, definition.source, definition.offset, body)
 
     def _instance(self, definition: Definition, arguments: tuple[Argument, ...]) -> Node:
         if definition in self._parts:
-            return self._after_gap(self._terminals.part(self._parts[definition]))
+            if definition not in self._tokens:
+                part = self._terminals.part(self._parts[definition])
+                self._tokens[definition] = self._spaced(
+                    Rule(definition.name, definition.source, definition.offset, part), False
+                )
+            return self._tokens[definition]
         if not definition.bodies:
             raise unfilled(definition)
         if (definition, arguments) not in self._rules:
@@ -142,9 +149,10 @@ class Lowering:
                 piece = trampoline(self._terminals.named(key))
             else:
                 piece = self._terminals.literal(tree, module)
-            body = self._after_gap(self._use(label, piece, source, offset))
-            is_named = isinstance(key, Definition) or body.wide
-            self._tokens[key] = self._builder.ref(Rule(label, source, offset, body)) if is_named else body
+            body = self._use(label, piece, source, offset)
+            self._tokens[key] = self._spaced(
+                Rule(label, source, offset, body), isinstance(key, Definition) or body.wide
+            )
         return self._tokens[key]
 
     def _use(self, label: str, piece: Piece, source: Source, offset: int) -> Node:
@@ -173,22 +181,42 @@ class Lowering:
             return None
         return as_regex(node, self._regexes)
 
-    def _after_gap(self, node: Node) -> Node:
-        builder = self._builder
-        if not self._ignored or node in (builder.empty, builder.nothing):
+    def _spaced(self, rule: Rule, is_named: bool) -> Node:
+        """A terminal or a part, with room for the gap that `_add_gaps` gives it."""
+        body = body_of(rule)
+        if self._ignored and body not in (self._builder.empty, self._builder.nothing):
+            self._unspaced.append(rule)
+        elif not is_named:
+            return body
+        return self._builder.ref(rule)
+
+    def _add_gaps(self, start: Node) -> Node:
+        builder, ignored = self._builder, self._ignored
+        bodies = dict.fromkeys(map(body_of, self._unspaced))
+        builder.budget.spend(len(ignored) * len(bodies))
+        starts = [self._regex(body) or self._regex((*body.children, body)[0]) for body in bodies]
+        if ignored.is_shared_by(starts):
+            # It goes after each terminal. Before each, one blank would begin every one that can come.
+            shared = builder.embedded(ir.Terminal(ignored.before(None)))
+            before, at_end = ignored.rest_before, ignored.rest_at_end()
+        else:
+            shared, before, at_end = builder.empty, ignored.before, ignored.at_end()
+        spaced = {body: builder.sequence((self._after_gap(body, before), shared)) for body in bodies}
+        for rule in self._unspaced:
+            rule.body = spaced[body_of(rule)]
+        return builder.sequence((shared, start, builder.regex(at_end)))
+
+    def _after_gap(self, node: Node, gap_before: Callable[[rx.Regex | None], rx.Regex]) -> Node:
+        builder, regex = self._builder, self._regex(node)
+        gap = gap_before(regex)
+        head, *rest = node.children if node.kind is Kind.SEQUENCE else (node,)
+        if gap is rx.EMPTY:
             return node
-        if node not in self._spaced:
-            builder.budget.spend(len(self._ignored))
-            regex = self._regex(node)
-            gap = self._ignored.before(regex)
-            head, *rest = node.children if node.kind is Kind.SEQUENCE else (node,)
-            if rest and head.kind in (Kind.TEXT, Kind.CHARS):
-                self._spaced[node] = builder.sequence((self._after_gap(head), *rest))
-            elif regex is None or (any(map(is_long_run, (head, *rest))) and builder.regex(gap).liftable):
-                self._spaced[node] = builder.sequence((builder.regex(gap), node))
-            else:
-                self._spaced[node] = builder.prefixed(gap, regex)
-        return self._spaced[node]
+        if rest and head.kind in (Kind.TEXT, Kind.CHARS):
+            return builder.sequence((self._after_gap(head, gap_before), *rest))
+        if regex is None or (any(map(is_long_run, (head, *rest))) and builder.regex(gap).liftable):
+            return builder.sequence((builder.regex(gap), node))
+        return builder.prefixed(gap, regex)
 
 
 def _defined_at(tree: Tree, module: Module) -> tuple[Source, int]:
