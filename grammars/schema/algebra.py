@@ -114,6 +114,8 @@ class Algebra(Sets):
                     values = self._passing(schema, tracking, given)
             finally:
                 self._unfinished.remove(schema)
+        if "nullable" in keywords and not schema.negated:
+            scalars.check_nullable(schema, values, self.context)
         if special:
             self._special[special] = values
         else:

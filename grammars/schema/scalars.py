@@ -112,6 +112,14 @@ def of_types(schema: Subschema, context: Context) -> Values:
     return join(*[types[name] for name in names], *[types["null"]] * nullable)
 
 
+def check_nullable(schema: Subschema, values: Values, context: Context) -> None:
+    """In OpenAPI `nullable` only widens `type`, though those who write it beside other keywords mean more."""
+    if schema.raw["nullable"] and not values.constants & NULL:
+        advice = 'other keywords here rule null out; write {"anyOf": [..., {"type": "null"}]}'
+        advice = advice if schema.raw["nullable"] is True else "it must be true or false"
+        context.warnings[f"{schema.pointer('nullable')} allows nothing more: {advice}"] = None
+
+
 def not_of_types(schema: Subschema, context: Context) -> Values:
     allowed = of_types(schema, context)
     others = numbers.NOT_PLAIN_INTEGERS if has_plain_integers(schema, context) else numbers.NON_INTEGERS

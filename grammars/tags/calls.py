@@ -11,13 +11,18 @@ from ..grammar import Derived, Grammar
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
 from ..runtime.derivation import Chart, Derivation
+from ..schema import Document, Options, describe_schema, snapshot
 from ..turns import gives_way
 from .contents import Contents, SchemaPart
-from .definitions import Tool, read_tool
-from .families import turn_format
+from .definitions import read_tool
+from .families import plain_format, turn_format
+from .formats import Lowering
+from .own_formats import Turn
 from .parts import FreeText
 from .replies import Reply, ToolCall, call_id
+from .spec import Spec
 from .structural import TagGrammar
+from .tool import CustomInput, Tool
 
 
 @public
@@ -30,15 +35,16 @@ def tools(
     response: Any = None,
     model: str = "qwen_3",
     reasoning: bool | Literal["auto"] = False,
+    key_order: Literal["schema", "any"] = "schema",
     strict: bool = True,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Grammar:
     """A turn that calls `tools` (functions, classes or OpenAI-style definitions). Its value is a `Reply`.
 
     `tool_choice` is "auto", "required", "none", or the one tool to call. `response` is a type or schema for
-    an answer that calls none. `model` is a family of `xgrammar.get_model_structural_tag`; the default is the
-    common `<tool_call>` form. `reasoning=True` is for a prompt that has opened the model's thinking;
-    "auto" lets the model open it.
+    an answer that calls none. `model` is "mistral" or a family of `xgrammar.get_model_structural_tag`; the
+    default is the common `<tool_call>` form. `reasoning=True` is for a prompt that has opened the model's
+    thinking; "auto" lets the model open it. `key_order="any"` lets the arguments come in any order.
     """
     if isinstance(tools, str | bytes | dict) or not isinstance(tools, Iterable):
         raise TypeError(f"tools() takes a list of tools, not a {type(tools).__name__}: write tools([...])")
@@ -48,15 +54,17 @@ def tools(
         )
     if isinstance(response, Grammar):
         raise TypeError("response is a type or a schema, not a grammar: pass what it was made from")
+    if key_order not in ("schema", "any"):
+        raise ValueError(f"key_order must be 'schema' or 'any', not {key_order!r}")
     given = list(tools)
     if len(given) > limits.max_choices:
         raise limits.exceeded("max_choices", "the number of tools")
     known: dict[str, Tool] = {}
     for index, entry in enumerate(given):
-        tool = read_tool(entry, f"/{index}")
+        tool = read_tool(entry, f"/{index}", limits)
         if known.setdefault(tool.name, tool) is not tool:
             raise GrammarError(f"two tools are called {tool.name!r}", fix="rename one", pointer=f"/{index}")
-    choice, offered = _read_choice(tool_choice, known)
+    choice, offered = _read_choice(tool_choice, known, given)
     if response is not None and choice in ("required", "named"):
         raise GrammarError("a tool must be called, so there can be no response", fix="use tool_choice='auto'")
     recipe = partial(
@@ -67,24 +75,28 @@ def tools(
         response=response,
         model=model,
         reasoning=reasoning,
+        key_order=key_order,
         strict=strict,
         limits=limits,
     )
     mode = "auto" if reasoning == "auto" else "enabled" if reasoning else "disabled"
-    fields = turn_format(model, [tool.name for tool in offered], choice, parallel, mode, response is not None)
+    fields = turn_format(
+        model, Turn([tool.name for tool in offered], choice, parallel, mode, response is not None)
+    )
     indices = {name: index for index, name in enumerate(known)}
     slots = [(tool.parameters, f"/{indices[tool.name]}/parameters") for tool in offered]
-    contents = Contents(strict, limits, [*slots, (response, "/response")])
+    contents = Contents(strict, limits, [*slots, (response, "/response")], any_order=key_order == "any")
     return ToolsGrammar(fields, contents, offered, model, recipe)
 
 
 _tools = tools  # under a name that its own argument does not hide
 
 
-def _read_choice(choice: Any, known: dict[str, Tool]) -> tuple[str, list[Tool]]:
+def _read_choice(choice: Any, known: dict[str, Tool], given: list[Any]) -> tuple[str, list[Tool]]:
     """The mode, and the tools that it leaves."""
     names = list(known)
-    if hasattr(choice, "model_dump") and not callable(choice):
+    same = [name for name, entry in zip(known, given, strict=True) if entry is choice or entry == choice]
+    if hasattr(choice, "model_dump") and not callable(choice) and not same:
         choice = choice.model_dump()
     subset = choice.get("allowed_tools", choice) if isinstance(choice, dict) else None
     if choice is None or choice in ("auto", "required", "none"):
@@ -92,8 +104,7 @@ def _read_choice(choice: Any, known: dict[str, Tool]) -> tuple[str, list[Tool]]:
     elif isinstance(subset, dict) and isinstance(subset.get("tools"), list):
         mode, names = subset.get("mode", "auto"), list(map(_name_of, subset["tools"]))
     else:
-        by_function = [tool.name for tool in known.values() if tool.function == choice]
-        mode, names = "named", by_function or [_name_of(choice)]
+        mode, names = "named", same or [_name_of(choice)]
     for name in names:
         if (
             not isinstance(name, str)
@@ -114,7 +125,9 @@ def _read_choice(choice: Any, known: dict[str, Tool]) -> tuple[str, list[Tool]]:
 
 
 def _name_of(reference: Any) -> Any:
-    inner = reference.get("function", reference) if isinstance(reference, dict) else reference
+    inner = reference
+    if isinstance(reference, dict):
+        inner = reference.get("function") or reference.get("custom") or reference
     return inner.get("name") if isinstance(inner, dict) else inner
 
 
@@ -134,7 +147,7 @@ class ToolsGrammar(TagGrammar, Derived):
                 "function": {
                     "name": tool.name,
                     "description": tool.description,
-                    "parameters": self._contents.filled[index].schema,
+                    "parameters": self._shown(index),
                 },
             }
             for index, tool in enumerate(self._offered)
@@ -143,6 +156,20 @@ class ToolsGrammar(TagGrammar, Derived):
     @property
     def family(self) -> str:
         return self._model
+
+    def _shown(self, index: int) -> Any:
+        """A tool's parameters, with all that helps a model to fill them in."""
+        tool, schema = self._offered[index], self._contents.filled[index].schema
+        if isinstance(tool.parameters, dict | CustomInput):
+            return schema
+        from ..types import explain_type
+
+        schema = explain_type(tool.parameters)
+        schema.pop("description", None)  # the tool's own
+        for key in tool.notes.keys() & schema.get("properties", {}).keys():
+            if isinstance(known := schema["properties"][key], dict):
+                schema["properties"][key] = known | tool.notes[key]
+        return schema
 
     def derive(self, chart: Chart, text: str, partial: bool) -> Derivation | None:
         return chart.derive(self._parts, text, partial=partial)
@@ -176,8 +203,14 @@ class ToolsGrammar(TagGrammar, Derived):
         """What a chat template that knows tools would say in its own words."""
         lines = ["You can call these tools:"] if self._offered else []
         for index, tool in enumerate(self._offered):
-            shape = self._contents.filled[index].describe(version).partition("\n")[2]
-            summary = " ".join(tool.description.partition("\n\n")[0].split())
+            if version == 1:
+                text, shape = tool.text, self._contents.filled[index].describe(version)
+            else:
+                limits = self._contents.limits
+                shown = Document(snapshot(self._shown(index), limits), None, Options(limits=limits))
+                text, shape = tool.description, describe_schema(shown)
+            shape = shape.partition("\n")[2]
+            summary = " ".join(text.partition("\n\n")[0].split())
             lines.append(f"{tool.name}: {summary}".removesuffix(": ") + f"\n{shape}")
         if self._offered:
             lines.append(self.describe_calls())
@@ -193,7 +226,11 @@ def _call(tool: Tool, value: Any, id: str) -> ToolCall:
     # A class's instance is made already, and its fields' names need not be its constructor's.
     names = getattr(type(value), "model_fields", None) or getattr(value, "__dataclass_fields__", ())
     arguments = (getattr(value, "model_extra", None) or {}) | {name: getattr(value, name) for name in names}
-    return ToolCall(tool.name, arguments, partial(_the_instance, value), id)
+    if tool.function is tool.parameters:
+        return ToolCall(tool.name, arguments, partial(_the_instance, value), id)
+    written = getattr(value, "model_fields_set", arguments)  # a framework's tool fills in its own defaults
+    arguments = {name: each for name, each in arguments.items() if name in written}
+    return ToolCall(tool.name, arguments, tool.function, id)
 
 
 def _the_instance(instance: Any, /, **arguments: Any) -> Any:
@@ -203,5 +240,6 @@ def _the_instance(instance: Any, /, **arguments: Any) -> Any:
 @cache
 def _example_call(model: str) -> str:
     parameters = {"properties": {"parameter": {"const": "value"}}, "required": ["parameter"]}
-    example = tools([{"name": "tool_name", "parameters": parameters}], tool_choice="tool_name", model=model)
-    return example.sample().strip()
+    contents = Contents(True, DEFAULT_LIMITS, [(parameters | {"type": "object"}, "")])
+    spec = Spec(plain_format(model, ["tool_name"], is_named=True), "", DEFAULT_LIMITS)
+    return Lowering(contents).lower(spec).sample().strip()

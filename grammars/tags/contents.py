@@ -6,15 +6,19 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from ..errors import GrammarError
 from ..grammar import Grammar, PartialReader, Rereader
 from ..json_input import read_json
 from ..limits import Limits
 from ..schema import Document, JsonGrammar, describe_schema, json_schema, snapshot, warn
 from ..schema import Options as JsonOptions
+from .custom import INPUT, PLACEHOLDER, Framing
+from .elements import closing_marker
 from .reading import to_json
 from .schemas import Options, lower_schema
 from .spec import Spec
-from .styles import STYLES
+from .styles import QWEN, QWEN_AS_TRAINED, STYLES
+from .tool import CustomInput
 
 _SLOT = "$maskahead-slot"
 _WORK_FOR_A_SCHEMA = 16
@@ -46,7 +50,7 @@ class SchemaPart(Grammar):
         self.given_up = tuple(spent.relaxed)
         self.work = spent.work + _WORK_FOR_A_SCHEMA
         self._type = given if is_type else None
-        self._style = STYLES[options.style]
+        self._style = options.style
 
     @property
     def schema(self) -> Any:
@@ -68,11 +72,35 @@ class SchemaPart(Grammar):
     def describe(self, version: int | None = None) -> str:
         return describe_schema(self._document, version)
 
+    def xgrammar_schema(self) -> Any:
+        return self.schema
+
+
+class CustomPart(SchemaPart):
+    """The arguments of a custom tool."""
+
+    def __init__(self, given: CustomInput, options: Options, slot: int | None, limits: Limits) -> None:
+        super().__init__(given.schema, options, slot, True, limits)
+        fixed = {"properties": {INPUT: {"const": PLACEHOLDER}}, "required": [INPUT], "type": "object"}
+        example = SchemaPart(fixed, options, None, True, limits).sample()
+        avoid = [*options.excludes, *([closing_marker(options.style)] if options.style else [])]
+        self._framing = Framing(given.grammar, options.style, example, avoid)
+        self.root = self._framing.root
+
+    def parse(self, text: str) -> Any:
+        return self._framing.read(text)
+
+    def xgrammar_schema(self) -> Any:
+        raise GrammarError("XGrammar cannot hold a custom tool to its grammar", fix="use backend='native'")
+
 
 class Contents:
     """`slots` holds what each `slot(i)` stands for, and the pointer to name in its errors."""
 
-    def __init__(self, strict: bool, limits: Limits, slots: Sequence[tuple[Any, str]] = ()) -> None:
+    def __init__(
+        self, strict: bool, limits: Limits, slots: Sequence[tuple[Any, str]] = (), *, any_order: bool = False
+    ) -> None:
+        self.any_order = any_order
         self.limits = limits
         self.filled: dict[int, SchemaPart] = {}
         self.work = 0
@@ -84,7 +112,8 @@ class Contents:
         if style not in STYLES:
             raise spec.error("style", f"unknown style {style!r:.60}", f"use one of {', '.join(STYLES)}")
         any_order, max_whitespace = spec.get("any_order", bool, False), spec.count("max_whitespace_cnt")
-        return Options(style, any_order, max_whitespace, tuple(spec.markers("excludes")))
+        written = QWEN_AS_TRAINED if self._slots and STYLES[style] is QWEN else STYLES[style]
+        return Options(written, any_order or self.any_order, max_whitespace, tuple(spec.markers("excludes")))
 
     def slot_of(self, schema: Any) -> int | None:
         return schema.get(_SLOT) if self._slots and isinstance(schema, dict) else None
@@ -98,7 +127,11 @@ class Contents:
         index = self.slot_of(schema)
         if (key := (repr(schema) if index is None else index, options)) not in self._parts:
             given = schema if index is None else self._slots[index][0]
-            part = self._parts[key] = SchemaPart(given, options, index, self._strict, self.limits)
+            part = self._parts[key] = (
+                CustomPart(given, options, index, self.limits)
+                if isinstance(given, CustomInput)
+                else SchemaPart(given, options, index, self._strict, self.limits)
+            )
             self.work += part.work
             if index is not None:
                 self.filled[index] = part
@@ -108,7 +141,8 @@ class Contents:
 def fill_slots(fields: Any, contents: Contents) -> Any:
     """A format with the schemas themselves in place of their slots."""
     if (index := contents.slot_of(fields)) is not None:
-        return contents.filled[index].schema
+        return contents.filled[index].xgrammar_schema()
     if isinstance(fields, dict):
-        return {name: fill_slots(value, contents) for name, value in fields.items()}
+        filled = {name: fill_slots(value, contents) for name, value in fields.items()}
+        return filled | {"any_order": True} if contents.any_order and "json_schema" in fields else filled
     return [fill_slots(item, contents) for item in fields] if isinstance(fields, list) else fields

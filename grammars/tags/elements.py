@@ -17,10 +17,15 @@ _NEWLINE = rx.Text("\n")
 _FLUSH = rx.Complement(rx.union(rx.concat(_NEWLINE, rx.ANYTHING), rx.concat(rx.ANYTHING, _NEWLINE)))
 
 
+def closing_marker(style: Style) -> str:
+    """What ends a string, which therefore cannot hold it."""
+    return MINIMAX_SPACE if style is MINIMAX_M3 else style.close
+
+
 class Elements:
     def __init__(self, style: Style, space: ir.Expr, excludes: Sequence[str]) -> None:
         self.style = style
-        self.avoid = [MINIMAX_SPACE if style is MINIMAX_M3 else style.close, *excludes]
+        self.avoid = [closing_marker(style), *excludes]
         self._space = space
         self._avoiding = markers.avoiding(self.avoid)
         self._open = markers.marker(style.open)

@@ -1,4 +1,4 @@
-"""How each model family writes a turn. The formats are XGrammar's; only the schemas in them are ours."""
+"""How each model family writes a turn. Most formats are XGrammar's, with our schemas in them."""
 
 from __future__ import annotations
 
@@ -8,30 +8,48 @@ from typing import Any
 from ..errors import GrammarError
 from .contents import slot
 from .formats import is_thinking
+from .own_formats import OWN_FORMATS, Format, Turn, plain_mistral, with_qwens_xml
+
+_QWENS_XML = ("qwen_3_5", "qwen_3_coder")
 
 
-def turn_format(
-    model: str, names: Sequence[str], choice: str, parallel: bool, reasoning: str, response: bool
-) -> dict[str, Any]:
-    """The format of a turn, with `slot(i)` for the arguments of `names[i]` and one more for the response.
+def turn_format(model: str, turn: Turn) -> Format:
+    """The format of a turn, with `slot(i)` for the arguments of `names[i]` and one more for the response."""
+    if model in OWN_FORMATS:
+        return OWN_FORMATS[model](turn)
 
-    `choice` is "auto", "required", "none" or "named"; the last is for the one tool in `names`.
-    """
-    if choice == "auto" and not response:
-        return _ask_xgrammar(model, names, "auto", parallel, reasoning)
+    def ask(names: Sequence[str], choice: Any, parallel: bool, reasoning: str) -> Format:
+        fields = _ask_xgrammar(model, names, choice, parallel, reasoning)
+        return with_qwens_xml(fields) if model in _QWENS_XML else fields
+
+    if turn.choice == "auto" and not turn.response:
+        return ask(turn.names, "auto", turn.parallel, turn.reasoning)
     ways = []
-    if choice != "none":
-        wanted = {"type": "function", "function": {"name": names[0]}} if choice == "named" else "required"
-        ways.append(_with_an_answer(_ask_for_messages(model, names, wanted, parallel, reasoning), parallel))
-    if choice in ("auto", "none"):
-        text = (_ask_for_messages if response else _ask_xgrammar)(model, [], "none", parallel, reasoning)
-        if response:
-            answer = {"type": "json_schema", "json_schema": slot(len(names))}
-            ways.append(_with_an_answer(_answering(text, lambda _: answer), False))
+    if turn.choice != "none":
+        wanted = _named(turn.names[0]) if turn.choice == "named" else "required"
+        ways.append(ask(turn.names, wanted, turn.parallel, turn.reasoning))
+    if turn.choice in ("auto", "none"):
+        text = ask([], "none", turn.parallel, turn.reasoning)
+        if turn.response:
+            ways.append(
+                _answering(text, lambda _: {"type": "json_schema", "json_schema": slot(len(turn.names))})
+            )
         else:  # XGrammar's text could spell a call, which would look like one and not be checked
-            triggers = _triggers(_ask_xgrammar(model, ["tool"], "auto", True, "disabled"))
+            triggers = _triggers(ask(["tool"], "auto", True, "disabled"))
             ways.append(_answering(text, lambda free: free | {"excludes": [*free["excludes"], *triggers]}))
     return ways[0] if len(ways) == 1 else {"type": "or", "elements": ways}
+
+
+def plain_format(model: str, names: Sequence[str], *, is_named: bool = False) -> Format:
+    """Calls in their usual form. Job files hold a named one's shortest text, so that must never change."""
+    if model == "mistral":
+        return plain_mistral(names)
+    fields = _ask_xgrammar(model, names, _named(names[0]) if is_named else "required", True, "disabled")
+    return fields | {"at_least_one": True} if fields["type"] == "tags_with_separator" else fields
+
+
+def _named(name: str) -> dict[str, Any]:
+    return {"type": "function", "function": {"name": name}}
 
 
 def _ask_xgrammar(
@@ -46,21 +64,10 @@ def _ask_xgrammar(
     try:
         tag = get_model_structural_tag(model, tools, choice, reasoning, parallel_tool_calls=parallel)
     except (ValueError, TypeError) as error:
-        fix = "name one of XGrammar's model families, or upgrade xgrammar"
+        fix = "name 'mistral' or one of XGrammar's model families, or upgrade xgrammar"
         raise GrammarError(f"XGrammar has no such format for {model!r:.60}: {error}", fix=fix) from None
     fields: dict[str, Any] = tag.model_dump()["format"]
     return fields
-
-
-def _ask_for_messages(
-    model: str, names: Sequence[str], choice: Any, parallel: bool, reasoning: str
-) -> dict[str, Any]:
-    """For `_with_an_answer`, which limits the count itself: XGrammar's one-call Harmony turn may be empty."""
-    fields = _ask_xgrammar(model, names, choice, parallel, reasoning)
-    if parallel or fields["type"] not in ("optional", "or"):
-        return fields
-    messages = _ask_xgrammar(model, names, choice, True, reasoning)
-    return messages if messages["type"] == "tags_with_separator" else fields
 
 
 def _answering(fields: Any, change: Callable[[dict[str, Any]], Any]) -> Any:
@@ -82,17 +89,3 @@ def _thinks(fields: dict[str, Any]) -> bool:
     if fields.get("type") != "tag":
         return False
     return is_thinking(fields["begin"], fields["end"] if isinstance(fields["end"], list) else [fields["end"]])
-
-
-def _with_an_answer(fields: dict[str, Any], many: bool) -> dict[str, Any]:
-    """Where a turn is any number of messages (Harmony), rule out none at all, and reasoning alone."""
-    if fields["type"] != "tags_with_separator":
-        return fields
-    thoughts = [tag for tag in fields["tags"] if _thinks(tag)]
-    answers = [tag for tag in fields["tags"] if not _thinks(tag)]
-    answer = fields | {"tags": answers, "at_least_one": True, "stop_after_first": not many}
-    if not thoughts:
-        return answer
-    thought = [{"type": "or", "elements": thoughts}, {"type": "const_string", "value": fields["separator"]}]
-    before = {"type": "star", "content": {"type": "sequence", "elements": thought}}
-    return {"type": "sequence", "elements": [before, answer]}

@@ -51,6 +51,7 @@ class Lowering:
         self._contents = contents
         self._limits = contents.limits
         self._work = 0
+        self._lowered: dict[tuple[int, _Inside], Grammar] = {}
         self.relaxed: list[Relaxation] = []
         self._sources: dict[
             ir.Expr, tuple[str, Grammar | None]
@@ -71,8 +72,10 @@ class Lowering:
 
     def lower(self, spec: Spec, inside: _Inside = _Inside()) -> Grammar:
         self._spend(4, spec)
+        if (key := (spec.identity, inside)) in self._lowered:  # a turn may use one part in many places
+            return self._lowered[key]
         kind = self._kind(spec)
-        grammar = self._FORMATS[kind](self, spec, inside)
+        grammar = self._lowered[key] = self._FORMATS[kind](self, spec, inside)
         spec.finish()
         self._sources.setdefault(grammar.root, (spec.pointer, None))
         return grammar
@@ -146,6 +149,8 @@ class Lowering:
         return Concatenation(self._elements(spec, inside))
 
     def _or(self, spec: Spec, inside: _Inside) -> Grammar:
+        if all(isinstance(item, dict) and item.get("type") == "tag" for item, _ in spec.items("elements")):
+            return _any_tag([(begin, rest) for _, begin, rest in self._tags(spec, "elements")])
         return Alternation(self._elements(spec, inside))
 
     def _repeat(self, spec: Spec, inside: _Inside) -> Grammar:
@@ -187,9 +192,9 @@ class Lowering:
         text = FreeText(avoid, before=ends if all(ends) else (), thinking=thinking)
         return opener, Concatenation((text, ending), root)
 
-    def _tags(self, spec: Spec) -> list[tuple[Spec, Marker | Token, Grammar]]:
+    def _tags(self, spec: Spec, name: str = "tags") -> list[tuple[Spec, Marker | Token, Grammar]]:
         tags = []
-        for item in spec.items("tags"):
+        for item in spec.items(name):
             tag = spec.child(*item)
             if tag.get("type", str, "tag") != "tag":
                 raise tag.error("type", "only tags may stand here", 'use {"begin", "content", "end"}')

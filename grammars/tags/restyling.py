@@ -98,7 +98,9 @@ class Restyling:
             case ir.Words(words):
                 by_kind: dict[str, list[bytes]] = {}
                 for word in words:
-                    by_kind.setdefault(_KINDS.get(chr(word[0]), "number"), []).append(word)
+                    spellings = by_kind.setdefault(_KINDS.get(chr(word[0]), "number"), [])
+                    synonym = elements.style.synonyms.get(word.decode())
+                    spellings += [word, synonym.encode()] if synonym else [word]
                 strings = elements.words(_texts(by_kind.pop("string", [])))
                 return ir.choice(
                     strings, *[elements.value(k, ir.Words(tuple(v))) for k, v in by_kind.items()]

@@ -15,12 +15,12 @@ from ..limits import Limits
 from ..schema import LAYOUTS, Context, Document, is_satisfiable, snapshot
 from ..schema import Options as JsonOptions
 from .restyling import Restyling
-from .styles import STYLES
+from .styles import Style
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    style: str
+    style: Style | None  # None for JSON
     any_order: bool
     max_whitespace: int | None
     excludes: tuple[str, ...]
@@ -45,12 +45,12 @@ def lower_schema(
     space = layout.gap
     if options.max_whitespace is not None and isinstance(space, ir.Terminal):
         space = replace(space, max_chars=options.max_whitespace) if options.max_whitespace else ir.EMPTY
-    elif options.style == "json" and not options.excludes:
+    elif options.style is None and not options.excludes:
         return root, spent
-    root = Restyling(layout, STYLES[options.style], space, options.excludes, spent).rewrite(root)
+    root = Restyling(layout, options.style, space, options.excludes, spent).rewrite(root)
     if not is_satisfiable(root):
         raise UnsatisfiableError(
-            f"unsatisfiable: no value of this schema can be written in the style {options.style!r}",
+            "unsatisfiable: no value of this schema can be written in this style",
             fix="give an object's schema, with no marker or excluded string in its required keys and values",
         )
     return root, spent

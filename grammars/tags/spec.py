@@ -30,6 +30,10 @@ class Spec:
         self._read = {"type"}
         self.pointer = pointer
 
+    @property
+    def identity(self) -> int:
+        return id(self._fields)
+
     def has(self, name: str) -> bool:
         return self._fields.get(name) is not None
 

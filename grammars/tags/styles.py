@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 _TYPES = ("string", "number", "boolean", "null", "array", "object")
 
@@ -26,6 +26,8 @@ class Style:
     item_open: str = ""
     own_lines: bool = False
     """Whether a line break at either end of a string is layout, and no part of it."""
+    synonyms: Mapping[str, str] = field(default_factory=dict)
+    """Another spelling of `true`, `false` or `null`, where it is an argument's whole value."""
 
     def escape(self, key: str) -> str:
         for char, entity in self.escapes:
@@ -50,10 +52,13 @@ _ENTITIES = (("&", "&amp;"), ('"', "&quot;"), ("<", "&lt;"), (">", "&gt;"))
 MINIMAX_SPACE = "]<]minimax[>["
 MINIMAX_M3 = Style(f"{MINIMAX_SPACE}<", ">", f"{MINIMAX_SPACE}</", nested=True)  # closes with the key and ">"
 GEMMA = Style("", ":", '<|"|>', nested=True)  # JSON with bare keys, and `close` on both sides of a string
+QWEN = Style("<parameter=", ">", "</parameter>", own_lines=True)
+# Qwen's chat templates print a scalar with Python's `str`, so that is what its models have learnt.
+QWEN_AS_TRAINED = replace(QWEN, synonyms={"true": "True", "false": "False", "null": "None"})
 
 STYLES: dict[str, Style | None] = {
     "json": None,
-    "qwen_xml": Style("<parameter=", ">", "</parameter>", own_lines=True),
+    "qwen_xml": QWEN,
     "minimax_xml": Style('<parameter name="', '">', "</parameter>"),
     "glm_xml": Style("<arg_key>", "</arg_key>", "</arg_value>", value_open="<arg_value>"),
     "deepseek_xml": _deepseek("parameter"),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..errors import GrammarError
 from .calls import ToolsGrammar, tools
 from .contents import slot
-from .families import turn_format
+from .families import plain_format
 from .replies import Reply, as_json
 from .structural import structural_tag
 
@@ -38,7 +38,7 @@ def write_calls(model: str, calls: Sequence[tuple[str, dict[str, Any]]], content
         return content
     names = list(dict.fromkeys(name for name, _ in calls))
     own = [_Call(at, slot(names.index(name)), arguments) for at, (name, arguments) in enumerate(calls)]
-    written = _write(turn_format(model, names, "required", True, "disabled", False), own)
+    written = _write(plain_format(model, names), own)
     return f"{content}\n{written}" if content else written
 
 

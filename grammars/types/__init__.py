@@ -6,6 +6,7 @@ description, the core schema, instead. Only the user's validators can still reje
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +16,12 @@ from pydantic_core import SchemaError
 from ..cache import Cache
 from ..errors import GrammarError
 from ..limits import DEFAULT_LIMITS
+from .annotations import check_not_v1
+from .explained import ExplainingReader, default_keyword
 from .reader import Reader
 from .typed_dicts import with_portable_typed_dicts
 
-__all__ = ["TypeReading", "read_type"]
+__all__ = ["TypeReading", "check_not_v1", "default_keyword", "explain_type", "read_type"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +55,16 @@ def read_type(tp: Any, extra_keys: bool | None = None) -> TypeReading:
     if not reader.reads_clock:
         _readings.put(key, reading, 16_384 + 32 * len(repr(reading.schema)))
     return reading
+
+
+def explain_type(tp: Any) -> dict[str, Any]:
+    """The schema of a type that `read_type` takes, as a chat template wants it. The caller owns it."""
+    schema = copy.deepcopy(_read(tp, ExplainingReader(None)).schema)
+    if "$ref" in schema:  # a recursive class, whose properties a template looks for at the top
+        schema = copy.deepcopy(schema.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})) | {
+            name: value for name, value in schema.items() if name != "$ref"
+        }
+    return schema
 
 
 def _read(tp: Any, reader: Reader) -> TypeReading:

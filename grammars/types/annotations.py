@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import to_jsonable_python
 
+from ..errors import GrammarError
 from .usage import Core, Schema
 
 
@@ -18,6 +20,17 @@ def notes(core: Core, kind: Any) -> list[Any]:
     return [
         function.__self__ for function in functions if isinstance(getattr(function, "__self__", None), kind)
     ]
+
+
+def check_not_v1(things: Iterable[Any], place: str) -> None:
+    """Pydantic 2 takes a class or a `Field` of `pydantic.v1` without seeing the constraints in it."""
+    for thing in things:
+        owner = thing if isinstance(thing, type) or inspect.isroutine(thing) else type(thing)
+        if (getattr(owner, "__module__", None) or "").startswith("pydantic.v1"):
+            raise GrammarError(
+                f"{place}: the constraints of pydantic.v1 cannot be read",
+                fix="import from pydantic itself, or pass the JSON Schema that the model's .schema() gives",
+            )
 
 
 def is_skipped(core: Core) -> bool:

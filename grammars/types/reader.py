@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import logging
 import re
@@ -16,7 +17,7 @@ from pydantic_core import SchemaValidator, ValidationError
 
 from ..limits import DEFAULT_LIMITS
 from . import numbers, strings, temporal
-from .annotations import annotated, described, is_skipped, notes
+from .annotations import annotated, check_not_v1, described, is_skipped, notes
 from .constants import constants
 from .objects import Slot, lookup_paths, named_fields, plainest, written_path
 from .usage import AS_TEXT, LENGTHS, Core, Schema, UnloadableError, Usage, any_of, counts
@@ -98,6 +99,7 @@ class Reader:
             case "tagged-union":
                 return self._tagged_union(core, usage)
             case "default" | "custom-error":
+                check_not_v1([core.get("default")], usage.path)
                 return self.read(core["schema"], usage)
             case "missing-sentinel" if "schema" in core:
                 return self.read(core["schema"], usage)
@@ -183,6 +185,7 @@ class Reader:
     def _function(self, core: Core, usage: Usage) -> Schema:
         function = core["function"]["function"]
         module, name = _origin(core)
+        check_not_v1([function], usage.path)
         if not _is_the_users(core):
             if (
                 isinstance(function, partial)
@@ -213,6 +216,11 @@ class Reader:
             return self.read(core["schema"], usage)
         if core.get("metadata", {}).get("pydantic_js_functions"):  # a class with __get_pydantic_json_schema__
             return GenerateJsonSchema().generate(core)
+        if not declared:
+            cause = f"only the code of {name or 'a validator'} knows which values it takes"
+            raise usage.refusal(cause, "name them with Annotated[..., WithJsonSchema({...})]")
+        with contextlib.suppress(UnloadableError):  # a PlainValidator keeps the type under it here
+            return self._any(core, replace(usage, checks=()))
         return self._any({"type": "any"}, replace(usage, checks=()))
 
     def _chain(self, steps: list[Core], usage: Usage) -> Schema:

@@ -18,7 +18,7 @@ PY
 
 # maskahead is installed with --no-deps, so that each engine keeps its own torch, transformers and XGrammar.
 finish() {
-    install pytest jsonschema fastokens interegular lark numpy pydantic pyyaml referencing regex rich typer
+    install pytest jsonschema fastokens docstring-parser interegular lark numpy pydantic pyyaml referencing regex rich typer
     touch "$env/.installed"
     exit
 }

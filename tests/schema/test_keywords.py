@@ -133,6 +133,22 @@ def test_numpy_scalars_are_numbers():
     assert grammar.schema == {"minimum": 1.5, "maximum": 2} and not grammar.matches("3")
 
 
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "integer", "enum": [7]},
+        {"const": 7},
+        {"allOf": [{"$ref": "#/$defs/id"}]},
+        {"$ref": "#/$defs/id"},
+        {"oneOf": [{"type": "integer"}, {"type": "string"}]},
+    ],
+)
+def test_nullable_that_other_keywords_overrule_is_warned_of(schema):
+    with pytest.warns(ma.SchemaWarning, match="/items/nullable"):
+        grammar = ma.json_schema({"$defs": {"id": {"type": "integer"}}, "items": schema | {"nullable": True}})
+    assert grammar.matches("[7]") and not grammar.matches("[null]")
+
+
 def test_nullable_counts_only_where_no_draft_is_named():
     assert ma.json_schema({"type": "string", "nullable": True}).matches("null")
     with pytest.warns(ma.SchemaWarning, match="nullable"):

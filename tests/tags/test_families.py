@@ -46,8 +46,9 @@ def test_masks_are_xgrammars(family, choice, reasoning, parallel):
 
 def special_vocabulary(family):
     """The family's markers are special tokens here, as they are in its real tokenizer."""
-    tag = xgrammar.get_model_structural_tag(family, TOOLS, "auto", "auto").model_dump()
+    tag = ma.tools(TOOLS, model=family, reasoning="auto").xgrammar_format()
     names = {name for text in strings_in(tag) for name in MARKERS.findall(text)}
+    names |= {"[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "[THINK]", "[/THINK]"}
     names |= {'<|"|>', "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>", "<|sep|>", "｜DSML｜"}
     names = {name for name in names if "DSML｜" not in name or name == "｜DSML｜"}
     texts = engines(tokens_for(tag))[0]._tokens
@@ -73,7 +74,7 @@ def walk(compiled, rng):
     return compiled.vocabulary.decode(tokens + closing).decode()
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "mistral"])
 def test_every_call_is_read_back_valid(family):
     grammar = ma.tools(TOOLS, tool_choice="required", model=family, reasoning="auto")
     compiled, rng = ma.compile(grammar, special_vocabulary(family)), random.Random(family)
@@ -88,7 +89,7 @@ def test_every_call_is_read_back_valid(family):
         assert begun == reply.calls[: len(begun)], text[:cut]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "mistral"])
 @pytest.mark.parametrize("reasoning", [False, True])
 @pytest.mark.parametrize("options", [{"tool_choice": "required"}, {"tool_choice": "get"}, {"response": int}])
 def test_one_call_at_most_still_means_one_answer(family, reasoning, options):
@@ -103,7 +104,7 @@ def test_one_call_at_most_still_means_one_answer(family, reasoning, options):
         assert grammar.matches(f"{thought}<|start|>assistant{shortest}") == reasoning
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "mistral"])
 def test_a_response_stands_in_for_calls(family):
     response = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
     grammar = ma.tools(TOOLS, response=response, model=family, reasoning=True)

@@ -48,7 +48,7 @@ def vocabulary():
 def test_what_is_written_reads_back_valid(style, vocabulary):
     rng = random.Random(style)
     for schema in SCHEMAS:
-        options = Options(style, rng.random() < 0.5, 1, ())
+        options = Options(STYLES[style], rng.random() < 0.5, 1, ())
         part = SchemaPart(schema, options, None, True, DEFAULT_LIMITS)
         compiled = ma.compile(part, vocabulary)
         for _ in range(6):

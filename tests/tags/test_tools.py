@@ -156,10 +156,6 @@ def test_the_prompt_and_the_definitions():
     assert list(grammar.definitions[0]["function"]["parameters"]["properties"]) == ["city", "unit", "days"]
 
 
-def by_position(x, /):
-    pass
-
-
 @pytest.mark.parametrize(
     ("given", "options", "error", "words"),
     [
@@ -171,7 +167,6 @@ def by_position(x, /):
         ([Unit], {}, ma.GrammarError, "not written as an object"),
         ([NamedTuple("Point", [("x", int)])], {}, ma.GrammarError, "not written as an object"),
         ([weather], {"response": ma.json_schema(int)}, TypeError, "not a grammar"),
-        ([by_position], {}, ma.GrammarError, "by position only"),
         ([{"name": "a", "parameters": {"type": "string"}}], {}, ma.GrammarError, "schema of an object"),
         (
             [weather, {"name": "a", "parameters": {"required": 3}}],

@@ -1,0 +1,206 @@
+"""A callable's parameters as a type, and the way to call it with arguments that all go by name."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterable
+from functools import partial
+from inspect import Parameter, Signature
+from typing import Annotated, Any, get_args, get_origin
+
+from pydantic import BaseModel, Field, GetPydanticSchema
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import SkipJsonSchema
+from typing_extensions import (
+    Format,
+    NotRequired,
+    ReadOnly,
+    Required,
+    TypedDict,
+    Unpack,
+    get_type_hints,
+    is_typeddict,
+)
+
+from ..errors import GrammarError
+from ..types import check_not_v1, default_keyword
+
+_UNPACK = (Unpack, getattr(typing, "Unpack", Unpack))
+_MAX_LAYERS = 100
+
+
+def layers_of(function: Any) -> list[Any]:
+    """The partials and decorators around a callable, outermost first, and then the callable."""
+    layers = [function]
+    for layer in layers:
+        is_opaque = isinstance(layer, type | types.MethodType) or hasattr(layer, "__signature__")
+        if isinstance(layer, partial):  # `update_wrapper` gives it a `__wrapped__` that forgets what is bound
+            layers.append(layer.func)
+        elif hasattr(layer, "__wrapped__") and not is_opaque and len(layers) < _MAX_LAYERS:
+            layers.append(layer.__wrapped__)
+    return layers
+
+
+def read_signature(function: Any, name: str) -> tuple[Any, Callable[..., Any], dict[str, Any]]:
+    """The type of the arguments, what to call with them, and the `description` and `default` of each."""
+    *wrappers, inner = layers_of(function)
+    try:
+        signature, bound = _unbound(_signature(inner), [it for it in wrappers if isinstance(it, partial)])
+        hints = {key: _hint(each, inner) for key, each in signature.parameters.items()}
+    except GrammarError:
+        raise
+    except (NameError, AttributeError, SyntaxError, TypeError, ValueError) as error:
+        fix = "define its parameters' types at the top of a module"
+        raise GrammarError(f"cannot read the signature of {name}: {error}", fix=fix) from error
+    fields: dict[str, Any] = {}
+    notes: dict[str, Any] = {}
+    others = Any
+    for key, parameter in signature.parameters.items():
+        hint, default = hints[key], parameter.default
+        is_unpacked = get_origin(hint) in _UNPACK
+        if parameter.kind is parameter.VAR_KEYWORD and is_unpacked:
+            fields = fields | {k: v for k, v in _unpacked(get_args(hint)[0], name).items() if k not in bound}
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            others = hint
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            if hint is not Any:
+                fields[key] = get_args(hint)[0] if is_unpacked else NotRequired[list[hint]]  # type: ignore[valid-type]
+        else:
+            metadata = getattr(hint, "__metadata__", ())
+            check_not_v1([default, *metadata], f"{name}.{key}")
+            notes[key] = _description([*metadata, default] if isinstance(default, FieldInfo) else metadata)
+            if isinstance(default, FieldInfo):  # its default is filled in, since the function lacks it
+                fields[key] = Annotated[hint, default]
+            elif default is parameter.empty:
+                fields[key] = hint
+            else:
+                fields[key] = NotRequired[hint]
+                notes[key] |= default_keyword(default)
+    is_blind = not (fields or bound) and others is Any and signature.parameters
+    if is_blind and not any(get_origin(hint) in _UNPACK for hint in hints.values()):
+        cause = f"{name} takes only *args or **kwargs, so its arguments are unknown"
+        fix = "name them, use functools.wraps in its decorator, or pass the function that it wraps"
+        raise GrammarError(cause, fix=fix)
+    needs_order = any(
+        each.kind is each.POSITIONAL_ONLY or (each.kind is each.VAR_POSITIONAL and key in fields)
+        for key, each in signature.parameters.items()
+    )
+    call = partial(_call_in_order, function, signature) if needs_order else function
+    return _as_type(name, fields, others, bound, inner), call, notes
+
+
+def _description(metadata: Iterable[Any]) -> dict[str, str]:
+    """From a `Field`, or from a plain string in `Annotated`."""
+    texts = [each.description if isinstance(each, FieldInfo) else each for each in metadata]
+    texts = [text for text in texts if isinstance(text, str)]
+    return {"description": texts[-1]} if texts else {}
+
+
+def _as_type(name: str, fields: dict[str, Any], others: Any, bound: set[str], inner: Any) -> Any:
+    if others is not Any:  # another key must not replace what a partial has fixed
+        fields = dict.fromkeys(bound, NotRequired[SkipJsonSchema[Any]]) | fields
+    arguments: Any = TypedDict(name, fields)  # type: ignore[misc]
+    if _has_fields(inner):
+        config = inner.model_config if issubclass(inner, BaseModel) else inner.__pydantic_config__
+        kept = {key: value for key, value in config.items() if key not in ("alias_generator", "extra")}
+        arguments.__pydantic_config__ = kept
+    return arguments if others is Any else Annotated[arguments, GetPydanticSchema(partial(_opened, others))]
+
+
+def _opened(others: Any, source: Any, handler: Any) -> Any:
+    core = handler(source)
+    handler.resolve_ref_schema(core).update(
+        extra_behavior="allow", extras_schema=handler.generate_schema(others)
+    )
+    return core
+
+
+def _has_fields(inner: Any) -> bool:
+    return isinstance(inner, type) and hasattr(inner, "__pydantic_fields__")
+
+
+def _signature(inner: Any) -> Signature:
+    if isinstance(inner, type):
+        check_not_v1(inner.__mro__, inner.__name__)
+    if _has_fields(inner):  # the signature that Pydantic prints leaves out aliases and factories
+        return Signature(
+            [_field(key, each) for key, each in inner.__pydantic_fields__.items()],
+            __validate_parameters__=False,
+        )
+    if sys.version_info >= (3, 14):
+        return inspect.signature(inner, annotation_format=Format.FORWARDREF)
+    return inspect.signature(inner)
+
+
+def _field(name: str, field: FieldInfo) -> Parameter:
+    key = field.validation_alias or name
+    if not isinstance(key, str) or not key.isidentifier():
+        raise GrammarError(f"the alias of {name} cannot be a keyword argument", fix="use a function")
+    hint = Annotated[(field.annotation, *field.metadata, Field(description=field.description))]  # type: ignore[name-defined]
+    default = Parameter.empty if field.is_required() else field.default
+    return Parameter(key, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=hint)
+
+
+def _unbound(signature: Signature, partials: list[partial[Any]]) -> tuple[Signature, set[str]]:
+    """What the partials leave of a signature, and the names that they fix."""
+    positional = [value for each in reversed(partials) for value in each.args]
+    keywords = {key: value for each in partials for key, value in each.keywords.items()}
+    fixed = signature.bind_partial(*positional, **keywords).arguments
+    left, is_past_keyword = [], False
+    for key, parameter in signature.parameters.items():
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if key in fixed and not is_variadic:
+            is_past_keyword |= key in keywords and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        elif not (is_past_keyword and parameter.kind is parameter.VAR_POSITIONAL):
+            left.append(parameter)
+    return Signature(left, __validate_parameters__=False), {*fixed, *keywords}
+
+
+def _hint(parameter: Parameter, inner: Any) -> Any:
+    """Evaluated alone, so that a return type or a bound parameter's need not exist at run time."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    owner = inner if inspect.isroutine(inner) or isinstance(inner, type) else type(inner).__call__
+    owner = inspect.unwrap(owner)
+    if isinstance(owner, type):  # a dataclass's field may come from a base in another module
+        bases = [base for base in owner.__mro__ if parameter.name in inspect.get_annotations(base)]
+        owner = bases[0] if bases else inspect.unwrap(owner.__init__)  # type: ignore[misc]
+    names = getattr(owner, "__globals__", None) or getattr(inspect.getmodule(owner), "__dict__", {})
+    local = {each.__name__: each for each in getattr(owner, "__type_params__", ())}
+    holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    return typing.get_type_hints(holder, names, local, include_extras=True)["hint"]
+
+
+def _unpacked(keywords: Any, name: str) -> dict[str, Any]:
+    if not is_typeddict(keywords):
+        cause = f"{name} unpacks {keywords!r:.60}, which is not a plain TypedDict"
+        raise GrammarError(cause, fix="name the parameters, or unpack a TypedDict that is not generic")
+    fields = {}
+    for key, hint in get_type_hints(keywords, include_extras=True).items():
+        marks = []
+        while get_origin(hint) in (Required, NotRequired, ReadOnly):
+            marks.append(get_origin(hint))
+            hint = get_args(hint)[0]
+        # `__required_keys__` misses a mark in an annotation that is a string.
+        is_required = Required in marks or (NotRequired not in marks and key in keywords.__required_keys__)
+        fields[key] = hint if is_required else NotRequired[hint]
+    return fields
+
+
+def _call_in_order(function: Callable[..., Any], signature: Signature, /, **arguments: Any) -> Any:
+    values = []
+    for key, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            values += arguments.pop(key, ())
+        elif parameter.kind is parameter.POSITIONAL_ONLY or (
+            parameter.kind is parameter.POSITIONAL_OR_KEYWORD and _has_rest(signature)
+        ):
+            values.append(arguments.pop(key, parameter.default))
+    return function(*values, **arguments)
+
+
+def _has_rest(signature: Signature) -> bool:
+    return any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values())
