@@ -17,7 +17,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = {
     "": "grammars overlap decoding integrations",
     "grammars": "_core pickling errors limits cache turns json_input json_scan ir vocab runtime grammar"
-    " text regex cfg types schema tags xgrammar compile",
+    " text regex types schema cfg tags xgrammar compile",
     "decoding": "results sampling options thinking labels chats chat_template prompts procedures awaiting"
     " compiling engine models answers generator tasks",
 }

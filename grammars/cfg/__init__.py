@@ -12,9 +12,9 @@ from ..grammar import Grammar, locate_in_parts
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
 from ..turns import gives_way
+from .dialects import read_lark
 from .gbnf_parser import Parser, starts_like_gbnf
-from .lark_reader import folder_names, read_module
-from .lark_rules import Lowering, bind_parts
+from .lark_reader import folder_names
 from .lifting import lift
 from .nodes import Builder, Rule
 from .overlaps import Overlap as Overlap
@@ -42,17 +42,16 @@ def lark(
     limits: Limits = DEFAULT_LIMITS,
     **parts: Grammar | str,
 ) -> Grammar:
-    """The texts of rule `start` in a grammar written for Lark.
+    """The texts of rule `start` in a grammar written for Lark, or in llguidance's dialect of it.
 
     Each other keyword fills in, or replaces, the rule or terminal of its name; a str is literal text.
     `%import` reads Lark's own grammars, and no other file unless it is under one of `import_paths`.
     """
     folders = folder_names(import_paths)
-    builder = Builder(Budget(limits))
-    module = read_module(read_source(text, limits), folders, builder.budget)
-    rule = Lowering(module, bind_parts(module, parts), builder).lower(start)
+    reading = read_lark(read_source(text, limits), start, folders, limits, parts)
     recipe = partial(lark, text, start=start, import_paths=folders, limits=limits, **parts)
-    return _grammar(rule, builder, [part for part in parts.values() if isinstance(part, Grammar)], recipe)
+    inner = [*reading.schemas, *[part for part in parts.values() if isinstance(part, Grammar)]]
+    return _grammar(reading.start, reading.builder, inner, recipe)
 
 
 def _grammar(start: Rule, builder: Builder, parts: list[Grammar], recipe: partial[Grammar]) -> Grammar:
@@ -64,7 +63,9 @@ def _grammar(start: Rule, builder: Builder, parts: list[Grammar], recipe: partia
         source, offset = next(filter(None, map(defined.get, path)), whole)
         return source.locate(offset, locate_in_parts(parts, error, path) or error)
 
-    return Grammar(root, recipe, locator=locate)
+    grammar = Grammar(root, recipe, locator=locate)
+    grammar.relaxed = tuple(dict.fromkeys([each for part in parts for each in part.relaxed]))
+    return grammar
 
 
 def looks_like_gbnf(text: str) -> bool:

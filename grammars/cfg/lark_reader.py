@@ -65,8 +65,9 @@ class Module:
         return definition
 
 
-def read_module(source: Source, import_paths: Sequence[str], budget: Budget) -> Module:
-    return trampoline(_Reader(import_paths, budget).module(source, _parse(source, budget), ()))
+def read_module(source: Source, import_paths: Sequence[str], budget: Budget, tree: Tree = None) -> Module:
+    """`tree` is the source's syntax, where another parser than Lark's has read it."""
+    return trampoline(_Reader(import_paths, budget).module(source, tree or _parse(source, budget), ()))
 
 
 def check_defined(module: Module) -> None:
@@ -132,12 +133,6 @@ def _parse(source: Source, budget: Budget) -> Tree:
             if "::=" in text
             else "put literal text in double quotes"
         )
-        if (
-            text.startswith(("%json", "%regex", "%llguidance", "<"), error.pos_in_stream)
-            and "::=" not in text
-        ):
-            fix = "llguidance's extensions are not Lark: write a NAME, and pass NAME=ma.json_schema(...), "
-            fix += "ma.regex(...) or ma.token(...); literal text goes in double quotes"
         raise source.error(error.pos_in_stream or 0, f"unexpected {error.char!r}", fix) from None
     except UnexpectedToken as error:
         cause, fix = _misplaced(error.token, error.accepts or error.expected)

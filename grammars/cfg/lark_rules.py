@@ -25,10 +25,15 @@ from .source import Source, shorten
 Argument: TypeAlias = Node | Definition
 """A definition where a template is passed to a template."""
 Scope: TypeAlias = Mapping[str, Argument]
+Parts: TypeAlias = Mapping[str, Grammar | str] | None
+"""None leaves blank every name that has no definition."""
 
 
-def bind_parts(module: Module, parts: Mapping[str, Grammar | str]) -> dict[Definition, Grammar | str]:
+def bind_parts(module: Module, parts: Parts) -> dict[Definition, Grammar | str]:
     """Give each part its definition, and check that every name in the grammar has one."""
+    if parts is None:
+        defined = {name for name, definition in module.definitions.items() if definition.bodies}
+        parts = dict.fromkeys(sorted({*module.definitions, *module.mentions} - defined), "")
     bound = {}
     for name, part in parts.items():
         if not isinstance(part, Grammar | str):
@@ -49,13 +54,15 @@ def bind_parts(module: Module, parts: Mapping[str, Grammar | str]) -> dict[Defin
 
 
 class Lowering:
+    _terminals_class = Terminals
+
     def __init__(self, module: Module, parts: Mapping[Definition, Grammar | str], builder: Builder) -> None:
         self.patterns: dict[str, tuple[Pattern, Node]] = {}
         """The terminals in use, by name or spelling."""
         self._module = module
         self._parts = parts
         self._builder = builder
-        self._terminals = Terminals(builder, parts)
+        self._terminals = self._terminals_class(builder, parts)
         self._rules: dict[tuple[Definition, tuple[Argument, ...]], Rule] = {}
         self._unread: list[tuple[Rule, Definition, Scope]] = []
         self._tokens: dict[Definition | str, Node] = {}

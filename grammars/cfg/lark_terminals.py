@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .. import ir
 from ..errors import GrammarError
@@ -46,7 +46,7 @@ Piece: TypeAlias = Pattern | Node
 
 
 def repeat_counts(tree: Tree, module: Module, builder: Builder) -> tuple[int, int | None]:
-    """The bounds of `[x]`, `x?`, `x*`, `x+`, `x~3` or `x~3..5`."""
+    """The bounds of `[x]`, `x?`, `x*`, `x+`, `x~3`, `x~3..5`, `x{3,5}` or `x{3,}`."""
     operator, *numbers = tree.children[1:] or ["?"]
     if not numbers:
         return {"?": (0, 1), "*": (0, None), "+": (1, None)}[str(operator)]
@@ -55,7 +55,7 @@ def repeat_counts(tree: Tree, module: Module, builder: Builder) -> tuple[int, in
     counts = [module.source.count(number.start_pos, number, builder.budget.limits) for number in numbers]
     if counts[-1] < counts[0]:
         raise module.error(operator, f"the count runs from {counts[0]} down to {counts[-1]}", "swap the two")
-    return counts[0], counts[-1]
+    return counts[0], None if operator == "{" and len(counts) == 1 else counts[-1]
 
 
 def first_token(tree: Tree) -> Token | None:
@@ -133,7 +133,7 @@ class Terminals:
 
     def literal(self, tree: Tree, module: Module) -> Pattern:
         """A string, a regex or a range."""
-        first, *rest = [literal_pattern(token, module) for token in tree.children]
+        first, *rest = [self._read_literal(token, module) for token in tree.children]
         if not rest:
             plain = first.type == "str" and not first.flags
             return Pattern((first.to_regexp(),), first.value if plain else None)
@@ -143,6 +143,9 @@ class Terminals:
                 tree.children[0], "malformed range", 'write single characters in order: "a".."z"'
             )
         return Pattern((f"[{re.escape(low)}-{re.escape(high)}]",))
+
+    def _read_literal(self, token: Token, module: Module) -> Any:
+        return literal_pattern(token, module)
 
     def part(self, part: Grammar | str) -> Node:
         """What the caller passed for a name. It is never read as grammar or as a pattern."""

@@ -16,11 +16,10 @@ from pathlib import Path
 from ..errors import GrammarError
 from ..limits import DEFAULT_LIMITS, Limits
 from ..runtime.explain import accepts
-from .lark_reader import folder_names, read_module
-from .lark_rules import Lowering, bind_parts
+from .dialects import read_lark
+from .lark_reader import folder_names
 from .lifting import as_regex
-from .nodes import Builder
-from .source import Budget, read_source
+from .source import read_source
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,14 +46,9 @@ def overlapping_terminals(
 
     It passes over patterns that it cannot read, such as lookbehinds, and names left to be filled in.
     """
-    builder = Builder(Budget(limits))
-    module = read_module(read_source(text, limits), folder_names(import_paths), builder.budget)
-    declared = [name for name, definition in module.definitions.items() if not definition.bodies]
-    blanks = dict.fromkeys([*declared, *(module.mentions.keys() - module.definitions.keys())], "")
-    lowering = Lowering(module, bind_parts(module, blanks), builder)
-    lowering.lower(start)
-    names = list(lowering.patterns)
-    request = [(str(pattern), pattern.literal) for pattern, _ in lowering.patterns.values()]
+    patterns = read_lark(read_source(text, limits), start, folder_names(import_paths), limits, None).patterns
+    names = list(patterns)
+    request = [(str(pattern), pattern.literal) for pattern, _ in patterns.values()]
     # interegular builds whole automata and cannot be interrupted, so it runs where it can be stopped.
     command = [sys.executable, str(Path(__file__).with_name("overlap_search.py"))]
     try:
@@ -67,7 +61,7 @@ def overlapping_terminals(
     overlaps = [
         Overlap(names[first], names[second], example) for first, second, example in json.loads(reply.stdout)
     ]
-    regexes = {name: as_regex(node, {}) for name, (_, node) in lowering.patterns.items()}
+    regexes = {name: as_regex(node, {}) for name, (_, node) in patterns.items()}
     # interegular reads a lazy quantifier as a greedy one, so each example is checked.
     return [
         o for o in overlaps if accepts(regexes[o.first], o.example) and accepts(regexes[o.second], o.example)

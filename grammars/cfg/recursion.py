@@ -100,6 +100,11 @@ def _components(root: Node) -> Iterator[list[Node]]:
             yield component
 
 
+def on_cycles(root: Node) -> set[Node]:
+    """What `root` reaches that is part of a recursion."""
+    return {node for component in _components(root) if len(component) > 1 for node in component}
+
+
 class Resolver:
     """Rewrites the bodies of the rules that stay, and notes in `named` what each other rule became."""
 

@@ -28,6 +28,7 @@ class Options:
     # Which objects lack unnamed keys: all under `extra_keys=False`; those that a type's schema closes itself;
     # or, in a structural tag, those that list their properties and do not ask for more.
     origin: Literal["raw", "typed", "tag"] = "raw"
+    layout: Any = None  # a `Layout` with punctuation of the caller's own, in the place of `whitespace`
 
     def __post_init__(self) -> None:
         if self.key_order not in ("schema", "any"):

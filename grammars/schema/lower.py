@@ -25,7 +25,7 @@ class Lowering:
         self, schema: Any, registry: Mapping[str, Any] | None, dynamic: bool, context: Context
     ) -> None:
         self.context = context
-        self.layout = LAYOUTS[context.options.whitespace]
+        self.layout = context.options.layout or LAYOUTS[context.options.whitespace]
         self.algebra = Algebra(Resolver(schema, registry, dynamic, context), context)
         self.root = term_of(self.algebra.resolver.root)
         self._lowered: dict[Values, ir.Expr | None] = {}

@@ -45,7 +45,6 @@ ERRORS = [
     (lark, 'start: "a" $', 1, 12, "unexpected '$'"),
     (lark, 'root ::= "a"', 1, 7, "ma.gbnf"),
     (lark, 'start: "' + "\\" * 200, 1, 8, "never closed"),
-    (lark, 'start: ""', 1, 8, "Empty terminals"),
     (lark, r'start: "\xZZ"', 1, 8, "malformed escape"),
     (lark, 'start: "z".."a"', 1, 8, "malformed range"),
     (lark, 'start: "a"~3..1', 1, 11, "from 3 down to 1"),
@@ -152,9 +151,3 @@ def test_large_grammars_below_the_limits_work(name, byte_vocabulary):
 def test_a_raised_depth_limit_needs_no_python_stack(front, head):
     grammar = front(head + '("a" ' * 3000 + ")?" * 3000, limits=ma.Limits(max_depth=3000))
     assert grammar.matches("aaa")
-
-
-@pytest.mark.parametrize("text", ['start: %json {"type": "string"}', 'start: "a" <|im_end|>'])
-def test_llguidances_extensions_point_to_parts(text):
-    with pytest.raises(ma.GrammarError, match=r"NAME=ma\.json_schema"):
-        ma.lark(text)
