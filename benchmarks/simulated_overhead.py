@@ -24,6 +24,7 @@ import torch
 
 import maskahead as ma
 from benchmarks.corpus import add_data_argument, llama_vocabulary, load_cases
+from maskahead.decoding.engine.pages import PagePool
 from maskahead.decoding.engine.sampler import Sampler, Samples
 from maskahead.decoding.engine.scheduler import Scheduler
 from maskahead.decoding.engine.sequence import Sequence
@@ -90,7 +91,7 @@ def measure(vocabulary, batch, num_steps, jobs, overlap):
     """With the batch kept full: the mean step in seconds, and the share of seats that had a row in it."""
     device, recorder = Accelerator(), Recorder()
     replay = Replay(device)
-    scheduler = Scheduler(1 << 16, recorder, max_sequences=batch, max_step_tokens=4096)
+    scheduler = Scheduler(PagePool(1 << 16), recorder, max_sequences=batch, max_step_tokens=4096)
     lookahead = Lookahead(vocabulary, device, batch, ma.MaskPool().num_threads if overlap else 0)
     engine = Engine(scheduler, replay, replay, lookahead, device, recorder, vocabulary.stop_tokens, overlap)
     finished = []

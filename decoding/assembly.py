@@ -11,15 +11,16 @@ from ..grammars import Vocabulary
 from ..overlap.device import Device, device_at
 from ..overlap.lookahead import Lookahead
 from ..overlap.pool import checked_num_threads
+from .engine.budget import CacheBudget
 from .engine.drafts import Drafter, DraftModel, PromptLookup
 from .engine.pages import PAGE_SIZE
 from .engine.sampler import Sampler
 from .engine.scheduler import Scheduler
 from .engine.statistics import Recorder
 from .engine.step import Engine
-from .models.loading import context_of, default_cache_bytes, load_model, load_tokenizer, stop_tokens_of
-from .models.paged import PagedRunner
+from .models.loading import context_of, load_model, load_tokenizer, stop_tokens_of
 from .models.probe import Choice, Probe
+from .models.sizing import make_pages
 from .sampling import check_whole
 
 # Sequences and tokens in a step. A CPU gains nothing from more, and a long step delays every running request.
@@ -46,7 +47,7 @@ def assemble(
     overlap: bool,
     max_sequences: int | None,
     max_step_tokens: int | None,
-    cache_bytes: int | None,
+    cache_bytes: int | CacheBudget | None,
     max_context: int | None,
     draft: Any,
     draft_tokens: int,
@@ -55,7 +56,9 @@ def assemble(
     dtype: str | torch.dtype | None,
     model_options: dict[str, Any],
 ) -> Parts:
-    sizes = {"max_sequences": max_sequences, "max_step_tokens": max_step_tokens, "cache_bytes": cache_bytes}
+    sizes = {"max_sequences": max_sequences, "max_step_tokens": max_step_tokens}
+    if not isinstance(cache_bytes, CacheBudget):
+        sizes["cache_bytes"] = cache_bytes
     for name, value in {**sizes, "max_context": max_context, "draft_tokens": draft_tokens}.items():
         if value is not None:
             check_whole(name, value, 1)
@@ -80,25 +83,26 @@ def assemble(
 
     budget = _CPU_BUDGET if device.torch_device.type == "cpu" else _ACCELERATOR_BUDGET
     max_sequences = max_sequences or budget[0]
-    bytes_per_page = sum(choice.bytes_per_page for choice in choices)
-    affordable = (cache_bytes or default_cache_bytes(device.torch_device)) // bytes_per_page
-    if not affordable:
-        raise ValueError(f"cache_bytes must be at least {bytes_per_page:,} for this model: one page")
-    num_pages = min(affordable, (max_sequences + 1) * (context // PAGE_SIZE + 2), _MAX_PAGES)
+    max_step_tokens = max_step_tokens or budget[1]
+    pages = make_pages(
+        choices,
+        device,
+        vocabulary,
+        cache_bytes,
+        context=context,
+        max_pages=min((max_sequences + 1) * (context // PAGE_SIZE + 2), _MAX_PAGES),
+        max_step_tokens=max_step_tokens,
+    )
     runners = [choice.runner for choice in choices]
-    with torch.inference_mode():
-        for runner in runners:
-            if isinstance(runner, PagedRunner):
-                runner.storage.resize(num_pages)
 
     recorder, stops = Recorder(), vocabulary.stop_tokens
     sampler = Sampler(device, stops)
     paged = runners[0].is_paged
     scheduler = Scheduler(
-        num_pages,
+        pages,
         recorder,
         max_sequences=max_sequences,
-        max_step_tokens=max_step_tokens or budget[1],
+        max_step_tokens=max_step_tokens,
         paged=paged,
     )
     num_slots = max_sequences * (1 if draft is None else 1 + draft_tokens)
@@ -110,7 +114,7 @@ def assemble(
         drafter = PromptLookup(scheduler, lookahead, recorder, stops, draft_tokens)
     # What to compute next cannot be planned around an unseen token with drafts, or without pages.
     may_run_ahead = overlap and device.is_asynchronous and paged and drafter is None
-    capacity = num_pages * PAGE_SIZE
+    capacity = pages.max_tokens
     return Parts(
         engine=Engine(
             scheduler, runners[0], sampler, lookahead, device, recorder, stops, may_run_ahead, drafter

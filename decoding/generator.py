@@ -29,6 +29,7 @@ from .answers.streaming import chunks
 from .assembly import assemble
 from .awaiting import called, iterated, submitted
 from .compiling import Compiled, Compiler
+from .engine.budget import CacheBudget
 from .engine.loop import StepLoop
 from .engine.statistics import Statistics
 from .labels import doubt_about
@@ -68,7 +69,7 @@ class Generator:
         jump_forward: bool = True,
         max_sequences: int | None = None,
         max_step_tokens: int | None = None,
-        cache_bytes: int | None = None,
+        cache_bytes: int | CacheBudget | None = None,
         max_context: int | None = None,
         draft: Any = None,
         draft_tokens: int = 4,

@@ -70,6 +70,7 @@ class StepLoop:
             self._changed.notify()
         if thread is not None and thread is not threading.current_thread():
             thread.join()
+        self.engine.scheduler.pages.close()
 
     def _run(self) -> None:
         try:

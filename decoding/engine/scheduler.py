@@ -1,17 +1,21 @@
 """Which tokens the next step computes. Oldest first; when pages run out, the youngest gives up its own.
 
-So the oldest sequence always advances, and every sequence fits the cache alone.
+So the oldest sequence always advances, and every sequence fits the cache alone. Under a shared budget, that
+holds for the oldest sequence of all the generators.
 """
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Container, Mapping
 
 from .batch import Batch, Row
-from .pages import PAGE_SIZE, PagePool, root_of
+from .pages import PAGE_SIZE, PagePool
 from .sequence import Sequence
 from .statistics import Recorder
+
+_RETRY_SECONDS = 0.02  # a step loop that waits for another generator's pages still has an inbox to read
 
 
 class Scheduler:
@@ -19,14 +23,15 @@ class Scheduler:
 
     def __init__(
         self,
-        num_pages: int,
+        pages: PagePool,
         recorder: Recorder,
         *,
         max_sequences: int,
         max_step_tokens: int,
         paged: bool = True,
     ) -> None:
-        self.pages = PagePool(num_pages)
+        self.pages = pages
+        self._lock = pages.ledger.lock
         self.max_sequences = max_sequences
         self._running: dict[Sequence, None] = {}  # those with pages, oldest first
         self._waiting: dict[Sequence, None] = {}
@@ -41,8 +46,50 @@ class Scheduler:
 
     def next_batch(self, late: Container[int], unseen: Mapping[Sequence, int]) -> Batch:
         """Sequences in `late` slots sit the step out. `unseen` have a token among the samples in flight."""
+        with self._lock:
+            self.pages.end_step()
+            return self._next_batch(late, unseen)
+
+    def make_room(self, row: Row, num_tokens: int) -> bool:
+        """For guessed tokens after a row's end, if that is at nobody's cost."""
+        with self._lock:
+            if num_tokens > self._budget or not self.pages.grow(row.sequence.table, row.end + num_tokens):
+                return False
+        self._budget -= num_tokens
+        return True
+
+    def remove(self, sequence: Sequence) -> None:
+        """Its pages are free at once: a step in flight that writes to them runs before any reuse."""
+        text, table = sequence.text, sequence.table
+        with self._lock:
+            self._waiting.pop(sequence, None)
+            self.pages.leave(table)
+            if sequence in self._running:
+                if self._paged and text.error is None:
+                    end = min(table.num_computed, text.num_unsteered)
+                    self.pages.publish(table, text.tokens, end, is_last=True)
+                self._release(sequence)
+            if not self._running:  # there may be no next step
+                self.pages.end_step()
+        self._sequence_limit = min(self.max_sequences, self._sequence_limit + 1)
+
+    def preempt(self, sequence: Sequence) -> None:
+        with self._lock:
+            self._release(sequence)
+        self._waiting = {sequence: None, **self._waiting}
+        self._recorder.preemptions += 1
+
+    def restart(self, sequence_limit: int | None) -> None:
+        """Forget the cache's contents. A limit on running sequences eases with each one that finishes."""
+        with self._lock:
+            for sequence in reversed(list(self._running)):
+                self.preempt(sequence)
+            self.pages.end_step()
+            self.pages.clear()
+        self._sequence_limit = sequence_limit or self.max_sequences
+
+    def _next_batch(self, late: Container[int], unseen: Mapping[Sequence, int]) -> Batch:
         batch = Batch()
-        self.pages.begin_step()
         self._budget = self._max_step_tokens
         num_running = len(self._running)
         for sequence in list(self._running):
@@ -68,49 +115,24 @@ class Scheduler:
                 if self._budget <= 0 or len(self._running) >= self._sequence_limit:
                     break
                 if sequence.slot not in late and sequence not in unseen and not self._admit(sequence, batch):
+                    if not (self._running or unseen or late):
+                        self._lock.wait(_RETRY_SECONDS)
                     break
         return batch
 
-    def make_room(self, row: Row, num_tokens: int) -> bool:
-        """For guessed tokens after a row's end, if that is at nobody's cost."""
-        end = row.end + num_tokens
-        if num_tokens > self._budget or not self.pages.grow(row.sequence.table, end):
-            return False
-        self._budget -= num_tokens
-        return True
-
-    def remove(self, sequence: Sequence) -> None:
-        """Its pages are free at once: a step in flight that writes to them runs before any reuse."""
-        self._waiting.pop(sequence, None)
-        if sequence in self._running:
-            del self._running[sequence]
-            text, table = sequence.text, sequence.table
-            if self._paged and text.error is None:
-                self.pages.publish(
-                    table, text.tokens, min(table.num_computed, text.num_unsteered), is_last=True
-                )
-            self.pages.release(table)
-        self._sequence_limit = min(self.max_sequences, self._sequence_limit + 1)
-
-    def preempt(self, sequence: Sequence) -> None:
+    def _release(self, sequence: Sequence) -> None:
         del self._running[sequence]
-        self.pages.release(sequence.table)
-        self._waiting = {sequence: None, **self._waiting}
-        self._recorder.preemptions += 1
-
-    def restart(self, sequence_limit: int | None) -> None:
-        """Forget the cache's contents. A limit on running sequences eases with each one that finishes."""
-        for sequence in reversed(list(self._running)):
-            self.preempt(sequence)
-        self.pages = PagePool(self.pages.num_pages)
-        self._sequence_limit = sequence_limit or self.max_sequences
+        text, table = sequence.text, sequence.table
+        self.pages.count_use(table, text.tokens, text.num_prompt, sequence.timings.arrival)
+        self.pages.release(table)
+        self._lock.notify_all()
 
     def _in_order_of_admission(self) -> list[Sequence]:
-        """Those that have run before, then those whose callers have fewest running."""
+        """Those that have asked for pages before, in turn, then those whose callers have fewest running."""
         if len(self._waiting) == 1:
             return list(self._waiting)
         running = Counter([sequence.caller for sequence in self._running])
-        return sorted(self._waiting, key=lambda it: running[it.caller] if it.table.num_cached is None else -1)
+        return sorted(self._waiting, key=lambda it: (it.table.ticket or math.inf, running[it.caller]))
 
     def _plan(self, sequence: Sequence, source: int) -> Row | None:
         text, start = sequence.text, sequence.table.num_computed
@@ -128,6 +150,7 @@ class Scheduler:
 
     def _reserve(self, row: Row) -> bool:
         sequence, table, end = row.sequence, row.sequence.table, row.end
+        self.pages.slide(table, row.start)
         while end > len(table.pages) * PAGE_SIZE and not self.pages.grow(table, end):
             youngest = next(reversed(self._running))
             self.preempt(youngest)
@@ -135,7 +158,7 @@ class Scheduler:
                 return False
         table.num_computed = end
         self._budget -= end - row.start
-        if end >= (table.num_published + 1) * PAGE_SIZE and self._paged:
+        if end >= len(table.digests) * PAGE_SIZE and self._paged:
             # Before they are computed: each layer stores the whole step's keys before it reads any, so a
             # later row of this same step can share them.
             self.pages.publish(table, sequence.text.tokens, min(end, len(sequence.text.tokens)))
@@ -143,14 +166,15 @@ class Scheduler:
 
     def _admit(self, sequence: Sequence, batch: Batch) -> bool:
         text, table = sequence.text, sequence.table
-        source, table.serial = None, root_of(sequence.sampling.cache_salt)
-        if self._paged and table.may_reuse:
-            source = self.pages.reuse(table, text.tokens, sequence.next_logit)
-        row = self._plan(sequence, -1)
+        pages, limit = self.pages, sequence.next_logit if self._paged and table.may_reuse else 0
+        pages.line_up(table, text.tokens, sequence.sampling.cache_salt)
+        pages.reuse(table, text.tokens, limit)
         # Room for the whole prompt, and a page to spare for each running sequence, or it would soon be
         # preempted and its work wasted.
-        if row is None or not self.pages.can_grow(table, len(text.tokens), spare=len(self._running)):
-            self.pages.release(table)
+        fits = pages.can_fit(table, len(text.tokens), spare=len(self._running))
+        source = pages.reuse_part(table, text.tokens, limit) if fits else None
+        if not fits or (row := self._plan(sequence, -1)) is None:
+            pages.release(table)
             return False
         del self._waiting[sequence]
         self._running[sequence] = None

@@ -113,7 +113,7 @@ class _Step:
         window: int | None,
     ) -> torch.Tensor:
         query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
-        layer = self._runner.storage.layer(self.num_calls, key, value)
+        layer = self._runner.storage.layer(self.num_calls, key, value, window)
         self._runner.windows.add(window)
         self.num_calls += 1
         slots = self._slots.to(key.device)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .decoding.tasks.jobs.running import as_finished as as_finished
     from .decoding.tasks.jobs.files import read_job as read_job
     from .decoding.tasks.jobs.running import run_job as run_job
+    from .decoding.engine.budget import CacheBudget as CacheBudget
     from .decoding.generator import Generator as Generator
     from .decoding.results import Chunk as Chunk
     from .decoding.results import Classification as Classification
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "CacheBudget": "decoding.engine.budget",
     "Chunk": "decoding.results",
     "Classification": "decoding.results",
     "CompiledGrammar": "grammars",
