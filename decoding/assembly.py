@@ -131,7 +131,8 @@ def assemble(
 
 def _draft_choice(source: Any, main: Any, device: Device, vocabulary: Vocabulary, context: int) -> Choice:
     is_loaded = isinstance(source, torch.nn.Module)
-    model = load_model(source, None if is_loaded else main.device, None if is_loaded else main.dtype, {})
+    is_default = is_loaded or (main.device.type == "cpu" and main.dtype == torch.float32)
+    model = load_model(source, None if is_loaded else main.device, None if is_default else main.dtype, {})
     if model.device != main.device:
         raise ValueError(f"the draft model is on {model.device} and the main one on {main.device}: move it")
     if context_of(model) < context:

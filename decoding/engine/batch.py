@@ -8,6 +8,7 @@ from typing import Protocol
 import torch
 
 from ...overlap.lookahead import Outcome
+from .head import PendingLogits
 from .sequence import Sequence
 
 
@@ -47,6 +48,8 @@ class Batch:
     """Pages to copy before anything is computed, as (from, to), all at once."""
     sampled: torch.Tensor | None = None
     """On the device: what `Row.source` points into."""
+    may_leave_head: bool = False
+    """Whether the runner may return `PendingLogits`."""
 
 
 @dataclass(slots=True)
@@ -83,5 +86,5 @@ class Runner(Protocol):
     is_paged: bool
     """Whether it keeps keys and values in the scheduler's pages, and so takes any chunk of any sequence."""
 
-    def forward(self, batch: Batch) -> torch.Tensor:
+    def forward(self, batch: Batch) -> torch.Tensor | PendingLogits:
         """The wanted logits of each row in turn."""

@@ -9,7 +9,6 @@ trick is played twice, for a block of the vocabulary and then within it, which t
 from __future__ import annotations
 
 import math
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,8 @@ from ...overlap.apply import apply_mask
 from ...overlap.device import Device
 from ..sampling import Sampling
 from .batch import Prediction, Predictions
+from .head import PendingLogits
+from .penalties import Penalties
 from .scores import Scores
 
 NO_TOKEN = -1
@@ -41,15 +42,23 @@ class Sampler:
     def __init__(self, device: Device, stop_tokens: tuple[int, ...]) -> None:
         self._upload = device.upload
         self._stop_tokens = stop_tokens
+        self._penalties = Penalties(device)
 
-    def sample(self, logits: torch.Tensor, predictions: Predictions, masks: torch.Tensor | None) -> Samples:
+    def sample(
+        self, logits: torch.Tensor | PendingLogits, predictions: Predictions, masks: torch.Tensor | None
+    ) -> Samples:
         """One token for each row, under the row of `masks` that its slot names. Overwrites `logits`."""
-        logits, others = logits.float().contiguous(), predictions.others
+        others = predictions.others
         scored = {at: each for at, each in others.items() if each.row.sequence.scores is not None}
-        logprobs = logits[self._upload([*scored])].log_softmax(-1) if scored else None
-        self._penalize(logits, others)
         if masks is not None:
-            apply_mask(logits, masks.index_select(0, self._upload(predictions.slots)))
+            masks = masks.index_select(0, self._upload(predictions.slots))
+        if isinstance(logits, PendingLogits):
+            logits = logits.compute(masks, [*scored])
+        logits = logits.float().contiguous()
+        logprobs = logits[self._upload([*scored])].log_softmax(-1) if scored else None
+        self._penalties.apply(logits, others)
+        if masks is not None:
+            apply_mask(logits, masks)
         self._hold_back_stops(logits, others)
         best, tokens = logits.max(-1)
         if random := {
@@ -78,29 +87,6 @@ class Sampler:
             others = logits[rows].index_fill_(1, stops, -math.inf).amax(-1, keepdim=True)
             logits[rows[:, None], stops] = stopping.masked_fill(others > -math.inf, -math.inf)
 
-    def _penalize(self, logits: torch.Tensor, predictions: dict[int, Prediction]) -> None:
-        places: list[tuple[int, int]] = []
-        amounts: list[tuple[float, float]] = []
-        width = logits.shape[1]
-        for index, prediction in predictions.items():
-            row = prediction.row
-            sampling, text = row.sequence.sampling, row.sequence.text
-            if sampling.has_penalty:
-                counts = Counter([*text.tokens[text.num_prompt :], *row.draft][: _num_written(prediction)])
-                prompt = text.tokens[: text.num_prompt] if sampling.repetition_penalty != 1 else []
-                for token in {*prompt, *counts}:
-                    if token >= width:  # some models read tokens that they cannot write
-                        continue
-                    count = counts[token]
-                    cost = count * sampling.frequency_penalty + (count > 0) * sampling.presence_penalty
-                    places.append((index, token))
-                    amounts.append((sampling.repetition_penalty, cost))
-        if places:
-            rows, tokens = self._upload(places).unbind(1)
-            factors, costs = self._upload(amounts, np.float32).unbind(1)
-            seen = logits[rows, tokens]
-            logits[rows, tokens] = torch.where(seen < 0, seen * factors, seen / factors) - costs
-
     def _draw(self, logits: torch.Tensor, predictions: list[Prediction]) -> torch.Tensor:
         """The largest logit of each row is 0."""
         options = [prediction.row.sequence.sampling for prediction in predictions]
@@ -124,10 +110,13 @@ class Sampler:
         floors = [math.log(sampling.min_p) if sampling.min_p else -math.inf for sampling in options]
         cutoffs = self._upload(floors, np.float32)[:, None]
         width = logits.shape[1]
-        ranked = [index for index, sampling in enumerate(options) if sampling.top_k or sampling.top_p < 1]
-        if ranked:
+        if unranked := [index for index, it in enumerate(options) if it.top_p < 1 and not it.top_k]:
+            rows = self._upload(unranked)
+            wanted = self._upload([options[index].top_p for index in unranked], np.float32)
+            cutoffs[rows] = torch.maximum(cutoffs[rows], _nucleus_floor(logits[rows], wanted[:, None]))
+        if ranked := [index for index, sampling in enumerate(options) if sampling.top_k]:
             rows = self._upload(ranked)
-            counts = [min(options[index].top_k or width, width) for index in ranked]
+            counts = [min(options[index].top_k, width) for index in ranked]
             # Rounding must not let the running sum reach a top_p of 1.
             shares = [options[index].top_p if options[index].top_p < 1 else 2.0 for index in ranked]
             top = logits[rows].topk(max(counts)).values
@@ -163,6 +152,24 @@ class Sampler:
         num_asked = max(map(len, asked))
         padded = self._upload([[*tokens, *[0] * (num_asked - len(tokens))] for tokens in asked])
         return own, *top, allowed, best.indices, logprobs.gather(1, padded)
+
+
+def _nucleus_floor(logits: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
+    """The least logit among the fewest tokens that hold `shares` of each row's mass. The largest is 0.
+
+    It is found without sorting, a digit at a time, from the mass under each value of that digit: the bits of
+    a positive float order as an integer's do. Masses are integers, so the order of adding does not matter.
+    """
+    keys, masses = logits.abs().view(torch.int32), (logits.exp() * 2.0**40).long()
+    totals = masses.sum(-1, keepdim=True)
+    needed = torch.minimum((totals * shares).long(), totals).clamp(min=1)
+    found = torch.zeros_like(keys[:, :1])
+    for shift in (20, 10, 0):
+        found <<= 10
+        bins = ((keys >> shift) - found).clamp_(-1, 2048).add_(1).long()  # the first is for all lesser keys
+        running = masses.new_zeros(len(keys), 2050).scatter_add_(1, bins, masses).cumsum(-1)
+        found += (running < needed).sum(-1, keepdim=True, dtype=torch.int32) - 1
+    return -found.view(torch.float32)
 
 
 def _num_written(prediction: Prediction) -> int:

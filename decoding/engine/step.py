@@ -22,6 +22,7 @@ from ...overlap.handover import Download
 from ...overlap.lookahead import UNCONSTRAINED, Lookahead, Outcome
 from .batch import Batch, Prediction, Predictions, Row, Runner
 from .drafts import Drafter
+from .head import PendingLogits
 from .predictions import predictions_of
 from .sampler import NO_TOKEN, Sampler
 from .scheduler import Scheduler
@@ -141,9 +142,10 @@ class Engine:
         self.scheduler.add(sequence)
         return True
 
-    def _forward(self, batch: Batch) -> torch.Tensor | None:
+    def _forward(self, batch: Batch) -> torch.Tensor | PendingLogits | None:
         if not batch.rows:
             return None
+        batch.may_leave_head = True
         try:
             if self.drafter is not None:
                 self.drafter.propose(batch)
@@ -160,7 +162,7 @@ class Engine:
         self.lookahead.patience_seconds = min(max(patience, _MIN_PATIENCE_SECONDS), _MAX_PATIENCE_SECONDS)
         return logits
 
-    def _sample(self, batch: Batch, logits: torch.Tensor | None) -> None:
+    def _sample(self, batch: Batch, logits: torch.Tensor | PendingLogits | None) -> None:
         start = time.monotonic_ns()
         if logits is None or not (predictions := predictions_of(batch.rows, self.lookahead)).slots:
             return

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from .packing import pack_weights, readable
+
 _UNLIMITED_CONTEXT = 1 << 20
 _CONTEXT_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
 
@@ -43,8 +45,10 @@ def load_model(
     ):
         raise ValueError(f"unknown dtype {dtype!r}: use 'float32', 'bfloat16' or 'float16'")
     # Half precision is several times slower than float32 on most CPUs.
-    dtype = dtype or (torch.float32 if torch_device.type == "cpu" else "auto")
-    model = _from_pretrained(AutoModelForCausalLM, "model", source, {"dtype": dtype, **options})
+    default = torch.float32 if torch_device.type == "cpu" else "auto"
+    model = _from_pretrained(AutoModelForCausalLM, "model", source, {"dtype": dtype or default, **options})
+    if torch_device.type == "cpu" and dtype is None and not options.keys() & {"dtype", "device_map"}:
+        pack_weights(model)
     return model if "device_map" in options or model.device == torch_device else model.to(torch_device)
 
 
@@ -115,9 +119,9 @@ def context_of(model: Any) -> int:
 def digest_of(model: Any, tokenizer: Any) -> str:
     """Changes when a weight or the chat template does. Sums of bits are the same on any machine."""
     sums = []
-    for name, weights in model.state_dict().items():
+    for name, weights in model.state_dict(keep_vars=True).items():
         if isinstance(weights, torch.Tensor) and not weights.is_meta:
-            data = weights.detach().reshape(-1).view(torch.uint8)
+            data = readable(weights).detach().reshape(-1).view(torch.uint8)
             words = data[: len(data) // 4 * 4].view(torch.int32)
             sums.append((name, int(words.sum(dtype=torch.int32))))
     facts = [sums, len(tokenizer), getattr(tokenizer, "chat_template", None)]

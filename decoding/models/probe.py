@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import random
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -20,6 +20,7 @@ from ..engine.pages import PAGE_SIZE
 from ..engine.sequence import Sequence
 from ..engine.text import Text
 from ..sampling import Sampling
+from .direct import DirectPass
 from .padded import PaddedRunner
 from .paged import NotPageable, PagedRunner
 from .views import private_view
@@ -60,10 +61,11 @@ class Probe:
 
     @torch.inference_mode()
     def choose(self, vocabulary: Vocabulary) -> Choice:
-        paged = PagedRunner(self._model, self._device, num_pages=3)
-        reason = self._fault(paged, _PAGED_SCHEDULE, vocabulary) or self._fault_past_the_probe(paged)
-        if reason is None:
-            return Choice(paged, paged.storage.bytes_per_page)
+        for is_direct in (True, False) if DirectPass.suits(self._model) else (False,):
+            paged = PagedRunner(self._model, self._device, num_pages=3, is_direct=is_direct)
+            reason = self._fault(paged, _PAGED_SCHEDULE, vocabulary) or self._fault_past_the_probe(paged)
+            if reason is None:
+                return Choice(paged, paged.storage.bytes_per_page)
         logger.info("%s runs in padded batches, because %s", type(self._model).__name__, reason)
         for pads, caches in ((True, True), (False, True), (False, False)):
             padded = PaddedRunner(self._model, self._device, self._max_context, pads=pads, caches=caches)
@@ -91,7 +93,7 @@ class Probe:
             ]
             expected = torch.cat([logits[a:b] for logits, (a, b) in zip(self._expected, spans, strict=True)])
             try:
-                difference = runner.forward(Batch(rows)).float() - expected
+                difference = cast(torch.Tensor, runner.forward(Batch(rows))).float() - expected
             except NotPageable as error:
                 return str(error)
             except Exception as error:  # a model that this runner does not suit may raise anything

@@ -1,0 +1,191 @@
+"""The quick ways to compute a step, each against the plain one: packed weights, attention, and the head."""
+
+import copy
+import pickle
+import random
+from types import SimpleNamespace
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+import maskahead as ma
+from maskahead.decoding.engine.batch import Row
+from maskahead.decoding.engine.pages import PAGE_SIZE
+from maskahead.decoding.models.attention import GatheredAttention, Shape
+from maskahead.decoding.models.direct import DirectPass
+from maskahead.decoding.models.loading import digest_of
+from maskahead.decoding.models.packing import PackedWeight, pack_weights
+from maskahead.decoding.models.storage import Layer
+from maskahead.overlap.device import Device
+from tests.decoding import tiny
+
+needs_fbgemm = pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="needs FBGEMM")
+
+
+def published(kind="llama", **options):
+    """In float32, with the values of a bfloat16 checkpoint. One of them is too small for float16."""
+    model = tiny.model(kind, **options)
+    for weight in model.parameters():
+        weight.data.view(-1)[0] = 1e-9
+        weight.data = (weight.data + 0.1 * (weight.ndim == 1) * torch.randn_like(weight)).bfloat16().float()
+    return model
+
+
+def num_packed(model):
+    return sum(isinstance(it, PackedWeight) and it._packed is not None for it in model.parameters())
+
+
+@needs_fbgemm
+@pytest.mark.parametrize(
+    ("kind", "options", "count"),
+    [
+        ("llama", {"tie_word_embeddings": True}, 15),
+        ("qwen2", {"num_key_value_heads": 2}, 15),
+        ("gpt_neox", {}, 9),
+        ("bloom", {}, 9),
+    ],
+)
+def test_a_16_bit_checkpoint_stays_packed_and_gives_the_same_tokens(tmp_path, kind, options, count):
+    model, prompts = published(kind, **options), tiny.prompts(3)
+    model.save_pretrained(tmp_path)
+    with ma.Generator(tmp_path, tiny.tokenizer(), device="cpu") as llm:
+        results = llm.generate(prompts, max_tokens=8)
+        assert [it.tokens for it in results] == [tiny.greedy(model, prompt, 8) for prompt in prompts]
+        assert tiny.greedy(llm.model, prompts[0], 8) == results[0].tokens
+        assert digest_of(llm.model, llm.tokenizer) == digest_of(model, llm.tokenizer)
+        assert num_packed(llm.model) == count
+    with ma.Generator(tmp_path, tiny.tokenizer(), device="cpu", dtype="float32") as llm:
+        assert num_packed(llm.model) == 0
+
+
+@pytest.mark.parametrize("value", [1 + 2**-20, 2.0**17, float("nan")])
+def test_a_matrix_that_16_bits_would_change_is_not_packed(value):
+    weight = torch.ones(32, 32)
+    weight[3, 4] = value
+    assert PackedWeight.of(weight, keeps_rows=False) is None
+    assert PackedWeight.of(torch.full((32, 32), 1e-9), keeps_rows=False) is None
+
+
+def saved(model, folder):
+    model.save_pretrained(folder)
+    return AutoModelForCausalLM.from_pretrained(folder)
+
+
+@needs_fbgemm
+@pytest.mark.parametrize(
+    "use",
+    [
+        saved,
+        lambda model, _: copy.deepcopy(model),
+        lambda model, _: pickle.loads(pickle.dumps(model)),
+        lambda model, _: model.to("cpu").double().float(),
+    ],
+)
+def test_a_packed_model_is_still_the_model_bit_for_bit(tmp_path, use):
+    model, original = (published(tie_word_embeddings=True) for _ in range(2))
+    pack_weights(model)
+    assert model.num_parameters() == original.num_parameters()
+    torch.testing.assert_close(use(model, tmp_path).state_dict(), original.state_dict(), rtol=0, atol=0)
+
+
+@needs_fbgemm
+def test_training_a_packed_model_reaches_its_generator():
+    model, original, tokens = published(), published(), torch.tensor([[5, 6, 7, 8]])
+    pack_weights(model)
+    with ma.Generator(model, tiny.tokenizer()) as llm:
+        before = tiny.greedy(original, [9], 8)
+        for each in (model, original):
+            each(tokens, labels=tokens).loss.backward()
+            torch.optim.SGD(each.parameters(), lr=0.5).step()
+        assert llm.generate([[9]], max_tokens=8)[0].tokens == tiny.greedy(original, [9], 8) != before
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("llama", {"attention_bias": True, "mlp_bias": True}),
+        ("mistral", {"sliding_window": 24}),
+        ("qwen2", {"sliding_window": 24, "use_sliding_window": True, "max_window_layers": 1}),
+        ("qwen3", {"head_dim": 16}),
+    ],
+)
+def test_the_direct_pass_is_chosen_and_right(kind, options):
+    model, prompts = published(kind, num_key_value_heads=2, **options), tiny.prompts(3)
+    with ma.Generator(model, tiny.tokenizer()) as llm:
+        assert llm._loop.engine.runner._direct is not None
+        results = llm.generate(prompts, max_tokens=8)
+        assert [it.tokens for it in results] == [tiny.greedy(model, prompt, 8) for prompt in prompts]
+        model.model.layers[0].mlp.register_forward_hook(lambda module, inputs, output: -output)
+        assert llm.generate([[9]], max_tokens=8)[0].tokens == tiny.greedy(model, [9], 8)
+    model.model.layers[1].mlp = torch.nn.Identity()
+    assert not DirectPass.suits(model)
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": 1.0, "top_p": 0.9, "repetition_penalty": 1.3}])
+def test_the_needed_rows_of_the_head_give_the_same_tokens(monkeypatch, options):
+    model, prompts = tiny.model(vocab_size=4096), tiny.prompts(4)
+    constraints = [tiny.SCHEMA, ma.regex("[ab]{9}"), None, tiny.SCHEMA]
+    options = {"seed": 0, "max_tokens": 60, **options}
+    with ma.Generator(model, tiny.tokenizer()) as llm:
+        head, widths = llm._loop.engine.runner._direct.divisible_head, set()
+        logits = head.logits
+        monkeypatch.setattr(head, "logits", lambda *given: (it := logits(*given), widths.add(it.shape[1]))[0])
+        whole = llm.generate(prompts, constraints, logprobs=0, **options)
+        assert widths == {4096}
+        assert [it.tokens for it in llm.generate(prompts, constraints, **options)] == [
+            it.tokens for it in whole
+        ]
+        assert min(widths) < 20
+
+
+def random_step(rng, num_pages):
+    """Rows that share prefixes of many lengths, in pages that are in order or not."""
+    free = list(range(num_pages))[::-1]
+    if rng.random() < 0.5:
+        rng.shuffle(free)
+    prefixes = [[free.pop() for _ in range(rng.choice([0, 3, 20]))] for _ in range(2)]
+    rows = []
+    for _ in range(rng.randint(1, 6)):
+        pages = rng.choice(prefixes)[: rng.choice([2, 17, 20, 20])]
+        start = len(pages) * PAGE_SIZE + rng.randrange(40)
+        end = start + rng.choice([1, 1, 3, 20])
+        pages += [free.pop() for _ in range(-(-end // PAGE_SIZE) - len(pages))]
+        rows.append(Row(SimpleNamespace(table=SimpleNamespace(pages=pages)), start, end, []))
+    return rows
+
+
+def check_attention(attention, seed, window, place="cpu", width=8):
+    """Every slot that no row has written holds a NaN."""
+    rng, num_pages = random.Random(seed), 80
+    torch.manual_seed(seed)
+    rows = random_step(rng, num_pages)
+    keys, values = torch.full((2, num_pages * PAGE_SIZE, 2, width), torch.nan)
+    slots = [
+        [row.sequence.table.pages[at // PAGE_SIZE] * PAGE_SIZE + at % PAGE_SIZE for at in range(row.end)]
+        for row in rows
+    ]
+    for each in slots:
+        keys[each], values[each] = torch.randn(2, len(each), 2, width)
+    seen = [
+        each[max(0, at + 1 - (window or row.end)) : at + 1]
+        for row, each in zip(rows, slots, strict=True)
+        for at in range(row.start, row.end)
+    ]
+    query = torch.randn(len(seen), 6, width)
+    expected = []
+    for heads, each in zip(query, seen, strict=True):
+        weights = (0.3 * torch.einsum("hw,shw->hs", heads, keys[each].repeat_interleave(3, 1))).softmax(-1)
+        expected.append(torch.einsum("hs,shw->hw", weights, values[each].repeat_interleave(3, 1)))
+    query, layer = query.to(place), Layer(keys.to(place), values.to(place))
+    plan = attention(rows, Device(place), Shape(6, 2, True, window, torch.float32, query.device))
+    torch.testing.assert_close(plan.attend(query, layer, 0.3).cpu(), torch.stack(expected))
+    return plan
+
+
+@pytest.mark.parametrize("window", [None, 21])
+def test_gathered_attention_equals_the_definition(window):
+    plans = [check_attention(GatheredAttention, seed, window) for seed in range(25)]
+    if window is None:  # a prefix was read in place, one was gathered once, and some steps had neither
+        kinds = {plan._shared is not None and type(plan._calls[0].slots) for plan in plans}
+        assert kinds == {slice, torch.Tensor, False}
