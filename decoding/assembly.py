@@ -48,6 +48,7 @@ def assemble(
     max_sequences: int | None,
     max_step_tokens: int | None,
     cache_bytes: int | CacheBudget | None,
+    host_cache_bytes: int | None,
     max_context: int | None,
     draft: Any,
     draft_tokens: int,
@@ -56,7 +57,11 @@ def assemble(
     dtype: str | torch.dtype | None,
     model_options: dict[str, Any],
 ) -> Parts:
-    sizes = {"max_sequences": max_sequences, "max_step_tokens": max_step_tokens}
+    sizes = {
+        "max_sequences": max_sequences,
+        "max_step_tokens": max_step_tokens,
+        "host_cache_bytes": host_cache_bytes,
+    }
     if not isinstance(cache_bytes, CacheBudget):
         sizes["cache_bytes"] = cache_bytes
     for name, value in {**sizes, "max_context": max_context, "draft_tokens": draft_tokens}.items():
@@ -89,6 +94,7 @@ def assemble(
         device,
         vocabulary,
         cache_bytes,
+        host_cache_bytes,
         context=context,
         max_pages=min((max_sequences + 1) * (context // PAGE_SIZE + 2), _MAX_PAGES),
         max_step_tokens=max_step_tokens,

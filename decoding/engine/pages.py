@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .budget import Ledger
+from .host_tier import HostTier
 from .layout import PAGE_SIZE, Layout, Memory, num_pages_for
 from .prefixes import Prefixes, digest_of, num_shared, root_of
 from .worth import Ghosts, Ranking, Request, Use
@@ -51,11 +52,13 @@ class PagePool:
         layout: Layout | None = None,
         ledger: Ledger | None = None,
         memories: Sequence[Memory] = (),
+        tier: HostTier | None = None,
     ) -> None:
         self.num_pages = num_pages
         self.layout = layout or Layout()
         self.ledger = ledger or Ledger(num_pages * self.layout.page_bytes)
         self._memories = memories
+        self._tier = tier
         self._num_touched = 0  # pages past this have never been used, and cost no memory on a CPU
         self._free: list[int] = []  # a heap, since attention is quicker over consecutive pages
         self._holders: dict[int, int] = {}
@@ -66,7 +69,7 @@ class PagePool:
         self._uses: dict[int, Use] = {}
         self._worths: dict[int, float] = {}
         self._ghosts = Ghosts(num_pages)
-        self._ranking = Ranking()  # what can be evicted: page p as p, and its window part as ~p
+        self._ranking: Ranking[int] = Ranking()  # what can be evicted: page p as p, and its window part as ~p
         self._in_line: dict[BlockTable, list[int]] = {}
         self._unwritten: set[int] = set()
         self._sources: list[
@@ -115,6 +118,11 @@ class PagePool:
         while self._sources:
             self._let_go(*self._sources.pop())
 
+    def move_pages(self) -> None:
+        """To and from the host's tier, after `grow` or `restore` and before the next forward pass."""
+        if self._tier is not None:
+            self._tier.flush()
+
     def line_up(self, table: BlockTable, tokens: list[int], salt: str | None) -> None:
         """Before an empty table is started. Until it leaves, other generators leave room for `tokens`."""
         table.ticket, table.digests = table.ticket or next(self.ledger.tickets), [root_of(salt)]
@@ -141,6 +149,16 @@ class PagePool:
         table.num_behind = self.layout.num_behind(table.num_computed)
         for depth, page in enumerate(pages):
             self._hold(page, with_window=depth >= table.num_behind)
+
+    def restore(self, table: BlockTable, tokens: list[int], limit: int) -> None:
+        """After `reuse`, if the table can fit `limit` tokens: go on with pages from the host's tier."""
+        while self._tier is not None and (end := table.num_computed + PAGE_SIZE) <= limit:
+            copy = self._tier.find(digest_of(table.digests[-1], tokens[end - PAGE_SIZE : end]))
+            if copy is None or not self.grow(table, end):
+                return
+            self._tier.fetch(copy, table.pages[-1])
+            self.publish(table, tokens, end)
+            table.num_computed = end
 
     def reuse_part(self, table: BlockTable, tokens: list[int], limit: int) -> int | None:
         """After `reuse`: a page to copy the table's next one from, if what is known ends inside a page."""
@@ -209,6 +227,9 @@ class PagePool:
             for page in table.pages:
                 if page in self._prefixes.digests:
                     self._forget(page)
+            if self._tier is not None:
+                for digest in table.digests:
+                    self._tier.drop(digest)
 
     def count_use(self, table: BlockTable, tokens: list[int], num_prompt: int, arrival: float) -> None:
         """Before a table that has run is released: its pages are now worth more."""
@@ -235,8 +256,11 @@ class PagePool:
 
     def evict(self) -> None:
         """The page, or the window part, of least worth."""
-        _, item = self._ranking.least()
+        worth, depth, item = self._ranking.least()
         if item >= 0:
+            was_reused = item in self._uses and not self._uses[item].is_first
+            if self._tier is not None and was_reused and self._prefixes.num_tokens(item) == PAGE_SIZE:
+                self._tier.offer(item, self._prefixes.digests[item], worth, depth)
             self._forget(item)
         else:
             self._ranking.discard(item)

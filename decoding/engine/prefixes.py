@@ -49,6 +49,9 @@ class Prefixes:
         if not followers:
             del self._followers[parent]
 
+    def num_tokens(self, page: int) -> int:
+        return len(self._keys[page][1])
+
     def nearest(self, parent: bytes, run: Run, is_usable: Callable[[int], bool]) -> tuple[int, int | None]:
         """How much of `run` the most alike page after a prefix begins with, and that page."""
         followers = self._followers.get(parent, [])

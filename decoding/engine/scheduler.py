@@ -48,13 +48,16 @@ class Scheduler:
         """Sequences in `late` slots sit the step out. `unseen` have a token among the samples in flight."""
         with self._lock:
             self.pages.end_step()
-            return self._next_batch(late, unseen)
+            batch = self._next_batch(late, unseen)
+            self.pages.move_pages()
+        return batch
 
     def make_room(self, row: Row, num_tokens: int) -> bool:
         """For guessed tokens after a row's end, if that is at nobody's cost."""
         with self._lock:
             if num_tokens > self._budget or not self.pages.grow(row.sequence.table, row.end + num_tokens):
                 return False
+            self.pages.move_pages()
         self._budget -= num_tokens
         return True
 
@@ -171,11 +174,13 @@ class Scheduler:
         pages.reuse(table, text.tokens, limit)
         # Room for the whole prompt, and a page to spare for each running sequence, or it would soon be
         # preempted and its work wasted.
-        fits = pages.can_fit(table, len(text.tokens), spare=len(self._running))
-        source = pages.reuse_part(table, text.tokens, limit) if fits else None
-        if not fits or (row := self._plan(sequence, -1)) is None:
+        if not pages.can_fit(table, len(text.tokens), len(self._running)) or not self._plan(sequence, -1):
             pages.release(table)
             return False
+        pages.restore(table, text.tokens, limit)
+        source = pages.reuse_part(table, text.tokens, limit)
+        row = self._plan(sequence, -1)
+        assert row is not None  # the token at `limit` is never reused
         del self._waiting[sequence]
         self._running[sequence] = None
         self._reserve(row)

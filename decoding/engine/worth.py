@@ -16,6 +16,9 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item", int, bytes)
 
 _COUNT_HALF_LIFE = 16.0  # turnovers
 _CHANCE_HALF_LIFE = 0.25
@@ -43,6 +46,7 @@ class Use:
     num_prompt: int
     fingerprint: int | None
     ended: float
+    is_first: bool
 
     @classmethod
     def after(cls, last: Use | None, request: Request, clock: float) -> Use:
@@ -51,7 +55,7 @@ class Use:
             count = last.count * 2 ** ((last.clock - clock) / _COUNT_HALF_LIFE)
             count = max(count, 1.0) if last._goes_on_in(request) else count + 1
         fingerprint = request.fingerprint(max(0, request.num_prompt - _PROMPT_END))
-        return cls(count, clock, request.num_prompt, fingerprint, time.perf_counter())
+        return cls(count, clock, request.num_prompt, fingerprint, time.perf_counter(), last is None)
 
     def worth(self, cost: float) -> float:
         return self.clock / _CHANCE_HALF_LIFE + _COUNT_POWER * math.log2(self.count) + math.log2(cost)
@@ -77,28 +81,29 @@ class Ghosts:
         return self._uses.pop(digest, None)
 
 
-class Ranking:
+class Ranking(Generic[Item]):
     """Items by worth. Among equals, the one that is deepest in its sequence is the least."""
 
     def __init__(self) -> None:
-        self._entries: dict[int, tuple[float, int, int]] = {}
-        self._heap: list[tuple[float, int, int]] = []  # also has entries that are out of date
+        self._entries: dict[Item, tuple[float, int, Item]] = {}
+        self._heap: list[tuple[float, int, Item]] = []  # also has entries that are out of date
 
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def put(self, item: int, worth: float, depth: int) -> None:
+    def put(self, item: Item, worth: float, depth: int) -> None:
         entry = self._entries[item] = (worth, -depth, item)
         heapq.heappush(self._heap, entry)
         if len(self._heap) > 2 * len(self._entries) + 64:
             self._heap = list(self._entries.values())
             heapq.heapify(self._heap)
 
-    def discard(self, item: int) -> None:
+    def discard(self, item: Item) -> None:
         self._entries.pop(item, None)
 
-    def least(self) -> tuple[float, int]:
-        """Its worth, and the item."""
+    def least(self) -> tuple[float, int, Item]:
+        """Its worth, its depth, and the item."""
         while self._entries.get(self._heap[0][2]) is not self._heap[0]:
             heapq.heappop(self._heap)
-        return self._heap[0][::2]
+        worth, height, item = self._heap[0]
+        return worth, -height, item

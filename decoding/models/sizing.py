@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from ...grammars import Vocabulary
 from ...overlap.device import Device
 from ..engine.batch import Batch, Row
 from ..engine.budget import CacheBudget
+from ..engine.host_tier import HostTier
 from ..engine.layout import PAGE_SIZE, Layout, num_pages_for
 from ..engine.pages import PagePool
 from ..engine.sequence import Sequence
@@ -19,6 +21,8 @@ from ..sampling import Sampling
 from .loading import default_cache_bytes
 from .paged import PagedRunner
 from .probe import Choice
+
+logger = logging.getLogger("maskahead")
 
 # The tokens that are timed, how far into a sequence at most, and how often. On a CPU it adds to loading.
 _CPU_TIMING, _ACCELERATOR_TIMING = (32, 2048, 1), (512, 8192, 3)
@@ -31,6 +35,7 @@ def make_pages(
     device: Device,
     vocabulary: Vocabulary,
     cache_bytes: int | CacheBudget | None,
+    host_cache_bytes: int | None,
     *,
     context: int,
     max_pages: int,
@@ -54,7 +59,16 @@ def make_pages(
         layout = _timed(layout, runners, device, vocabulary, context)
     for runner in runners:
         runner.storage.resize(num_pages, gives_back=ledger is not None)
-    return PagePool(num_pages, layout, ledger, [runner.storage for runner in runners if ledger is not None])
+    storages = [runner.storage for runner in runners]
+    if host_cache_bytes is None:
+        return PagePool(num_pages, layout, ledger, storages if ledger is not None else ())
+    if not device.is_asynchronous or len(runners) < len(choices) or ledger is not None:
+        raise ValueError("host_cache_bytes needs the paged cache on a GPU, and no CacheBudget: leave it out")
+    tier = HostTier(device, storages, host_cache_bytes)
+    if tier.seconds_a_page() >= layout.first_seconds:
+        logger.warning("host_cache_bytes is not used: this model computes a page sooner than it is copied")
+        return PagePool(num_pages, layout)
+    return PagePool(num_pages, layout, tier=tier)
 
 
 def _check_can_share(choices: list[Choice], runners: list[PagedRunner]) -> None:

@@ -68,6 +68,16 @@ class Storage:
         for pages in self._by_page():
             pages.index_copy_(0, targets.to(pages.device), pages.index_select(0, sources.to(pages.device)))
 
+    def read_pages(self, pages: torch.Tensor) -> torch.Tensor:
+        """A row of bytes for each, on the device of `pages`."""
+        parts = [each.view(torch.uint8).index_select(0, pages.to(each.device)) for each in self._by_page()]
+        return torch.cat([part.to(pages.device) for part in parts], dim=1)
+
+    def write_pages(self, pages: torch.Tensor, rows: torch.Tensor) -> None:
+        targets = [each.view(torch.uint8) for each in self._by_page()]
+        for target, part in zip(targets, rows.split([each.shape[1] for each in targets], 1), strict=True):
+            target.index_copy_(0, pages.to(target.device), part.to(target.device))
+
     def _by_page(self) -> list[torch.Tensor]:
         return [states.view(self.num_pages, -1) for it in self.layers for states in (it.keys, it.values)]
 
