@@ -61,6 +61,14 @@ Handle<CompiledGrammar> make_grammar(const Handle<Engine>& engine, const nb::byt
   return {grammar};
 }
 
+Cursor make_matcher(const Handle<CompiledGrammar>& grammar, const nb::tuple& stop_tokens, bool first_space) {
+  std::vector<u32> stops;
+  for (const nb::handle token : stop_tokens) stops.push_back(token_id(token, grammar->engine().tokens()));
+  return Cursor{compiling(grammar->engine(), [&] {
+    return std::make_shared<Matcher>(grammar.self, std::move(stops), first_space);
+  })};
+}
+
 // Whether the text, or else any text, fits; and the states that were searched.
 std::pair<bool, u64> terminal_accepts(const Handle<Engine>& engine, const nb::bytes& code, u32 low, u32 high,
                                       const std::optional<nb::bytes>& text) {
@@ -144,11 +152,12 @@ NB_MODULE(_core, module) {
 
   nb::class_<Handle<CompiledGrammar>>(module, "CompiledGrammar")
       .def(nb::new_(&make_grammar))
-      .def("matcher", [](const Handle<CompiledGrammar>& self, const nb::tuple& stop_tokens) {
-        std::vector<u32> stops;
-        for (const nb::handle token : stop_tokens) stops.push_back(token_id(token, self->engine().tokens()));
-        return Cursor{compiling(self->engine(),
-                                [&] { return std::make_shared<Matcher>(self.self, std::move(stops)); })};
+      .def("matcher", make_matcher, "stop_tokens"_a, "first_space"_a = false)
+      .def("has_room_for_space", [](const Handle<CompiledGrammar>& self) {
+        return compiling(self->engine(), [&] {
+          const auto machine = self->machine();
+          return machine->start_or_space().tail != machine->start().tail;
+        });
       });
 
   bind_matcher(module);

@@ -194,7 +194,6 @@ class Generator:
         answer = partial(self._answerer.answer, prompt, grammar, options, caller, 0)
         return chunks(
             lambda listener: start(answer(listener), caller),
-            self.vocabulary,
             None if reader is None else reader.partial_reader(),
             options.sampling.stop,
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from .errors import TooManyStatesError
@@ -25,8 +25,13 @@ class CompiledGrammar:
     __slots__ = ("__dict__", "vocabulary")
 
     def __init__(
-        self, new_cursor: Callable[[tuple[int, ...]], Cursor], vocabulary: Vocabulary, source: Source | None
+        self,
+        new_cursor: Callable[[tuple[int, ...]], Cursor],
+        vocabulary: Vocabulary,
+        source: Source | None,
+        skips_first_space: bool = False,
     ) -> None:
+        self._skips_first_space = skips_first_space
         self._new_cursor = new_cursor
         self._source = source
         self.vocabulary = vocabulary
@@ -41,7 +46,7 @@ class CompiledGrammar:
     def matcher(self, *, stop_tokens: Iterable[int] | None = None) -> Matcher:
         """A matcher at the start. `stop_tokens` replaces the vocabulary's for this matcher alone."""
         stops = self.vocabulary.stop_tokens if stop_tokens is None else tuple(stop_tokens)
-        return Matcher(self._new_cursor(stops), self.vocabulary)
+        return Matcher(self._new_cursor(stops), self.vocabulary, self._skips_first_space)
 
 
 def as_grammar(constraint: Any) -> Grammar:
@@ -74,13 +79,17 @@ def compile(constraint: Any, vocabulary: Vocabulary, backend: Backend = "native"
 
 
 def compile_program(
-    program: Program, vocabulary: Vocabulary, source: Source | None = None
+    program: Program, vocabulary: Vocabulary, source: Source | None = None, *, first_space: bool = True
 ) -> CompiledGrammar:
     """Compile `grammar.program(vocabulary)`, which may have been made in another process.
 
     `source` makes that grammar. It is called only to give a refusal its place, and for `.grammar`.
+    `first_space=False` is for a host that keeps the first space of an output, whatever the tokenizer does.
     """
     try:
-        return CompiledGrammar(vocabulary.load(program).matcher, vocabulary, source)
+        native = vocabulary.load(program)
+        if first_space and vocabulary.drops_first_space and native.has_room_for_space():
+            return CompiledGrammar(partial(native.matcher, first_space=True), vocabulary, source, True)
+        return CompiledGrammar(native.matcher, vocabulary, source)
     except TooManyStatesError as error:
         raise source().locate_refusal(error, program, vocabulary) if source else error from None

@@ -55,6 +55,11 @@ def read_constraint(kind: Kind, text: str, style: JsonStyle) -> Grammar:
             assert_never(kind)
 
 
+def bears_first_space(kind: Kind) -> bool:
+    """Servers leave SentencePiece's first space in the text that they send. Only JSON is valid with it."""
+    return kind in ("json", "json_object")
+
+
 class RequestCompiler:
     """Compiles what clients send. A text that was seen before is not read again."""
 
@@ -75,4 +80,6 @@ class RequestCompiler:
 
     def compile(self, kind: Kind, text: str) -> CompiledGrammar:
         source = partial(read_constraint, kind, text, self.style)
-        return compile_program(self.program(kind, text), self.vocabulary, source)
+        return compile_program(
+            self.program(kind, text), self.vocabulary, source, first_space=bears_first_space(kind)
+        )

@@ -32,16 +32,18 @@ std::string describe_limit(const LimitError& error, u32 max_states) {
   return std::string(error.what()) + " exceeds the limit max_states=" + std::to_string(max_states);
 }
 
-Matcher::Matcher(std::shared_ptr<CompiledGrammar> grammar, std::vector<u32> stop_tokens)
+Matcher::Matcher(std::shared_ptr<CompiledGrammar> grammar, std::vector<u32> stop_tokens, bool first_space)
     : grammar_(std::move(grammar)),
       stop_tokens_(std::move(stop_tokens)),
+      first_space_(first_space),
       machine_(grammar_->machine()),
       outgrown_at_(most_cache_bytes(grammar_->engine().limits())),
-      history_(machine_->start()) {}
+      history_(start()) {}
 
 Matcher::Matcher(const Matcher& other)
     : grammar_(other.grammar_),
       stop_tokens_(other.stop_tokens_),
+      first_space_(other.first_space_),
       machine_(other.machine_),
       outgrown_at_(other.outgrown_at_),
       failure_(other.failure_),
@@ -55,7 +57,7 @@ void Matcher::move_if_outgrown() {
   announce_long_work();
   const std::vector<u32> taken = history_.last_tokens(history_.num_tokens());
   machine_ = grammar_->machine();
-  history_ = History(machine_->start());
+  history_ = History(start());
   u64 num_steps = 0;
   for (const u32 token : taken) advance(token, num_steps);
   outgrown_at_ = std::max(most_cache_bytes(grammar_->engine().limits()), 2 * num_bytes());

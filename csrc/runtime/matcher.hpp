@@ -17,7 +17,8 @@ std::string describe_limit(const LimitError& error, u32 max_states);
 
 class Matcher {
  public:
-  Matcher(std::shared_ptr<CompiledGrammar> grammar, std::vector<u32> stop_tokens);
+  // With `first_space`, one space may come before a text that cannot begin with one.
+  Matcher(std::shared_ptr<CompiledGrammar> grammar, std::vector<u32> stop_tokens, bool first_space);
   // The caller holds the lock of `other`.
   Matcher(const Matcher& other);
 
@@ -44,6 +45,7 @@ class Matcher {
  private:
   template <class Work>
   auto guarded(Work work);
+  Item start() { return first_space_ ? machine_->start_or_space() : machine_->start(); }
   bool is_stop(u32 token) const { return std::ranges::count(stop_tokens_, token); }
   bool complete() { return history_.stopped() || machine_->is_complete(history_.items(), text_); }
   void remember(std::string_view bytes) {
@@ -60,6 +62,7 @@ class Matcher {
 
   std::shared_ptr<CompiledGrammar> grammar_;
   std::vector<u32> stop_tokens_;
+  bool first_space_;
   Lock mutex_;
   std::shared_ptr<Machine> machine_;
   std::size_t outgrown_at_;

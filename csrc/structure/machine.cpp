@@ -41,6 +41,28 @@ void Machine::retire() {
   arena_.leave_total();
 }
 
+Item Machine::start_or_space() {
+  if (const Tail* known = start_or_space_.load(std::memory_order_acquire)) return {.tail = known};
+  const Item plain = start();
+  const auto [bytes, token_sets] = options({&plain, 1}, {});
+  const auto has_space = [&](const Node* set) {
+    return set->negated || std::ranges::any_of(set->tokens, [&](u32 token) {
+             return lexicon_->tokens().text(token).starts_with(' ');
+           });
+  };
+  const Tail* either = start_;
+  if (bytes.any() && !bytes.has(' ') && std::ranges::none_of(token_sets, has_space)) {
+    static constexpr std::string_view kSpace = " ";
+    std::unique_lock lock(mutex_);
+    Node* space = arena_.make<Node>();
+    lock.unlock();
+    space->kind = Node::Kind::Words, space->cost = 1, space->words = {&kSpace, 1};
+    either = unite({start_, enter(space, start_)});
+  }
+  start_or_space_.store(either, std::memory_order_release);
+  return {.tail = either};
+}
+
 const WordNode* Machine::words_of(const Node* node) {
   if (const WordNode* known = node->trie.load(std::memory_order_acquire)) return known;
   if (node->words.size() > 256) announce_long_work();

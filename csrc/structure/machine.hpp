@@ -21,6 +21,8 @@ class Machine {
   bool has_token_heads() const { return has_token_heads_; }
   bool captures_keys() const { return captures_keys_; }
   Item start() const { return {.tail = start_}; }
+  // The same, or that after one space. The start itself if a text can begin with a space, or with no byte.
+  Item start_or_space();
   Lexicon& lexicon() { return *lexicon_; }
   std::size_t num_bytes() const { return arena_.num_bytes(); }
   // Takes no new matchers, and no longer counts against the cache.
@@ -152,6 +154,7 @@ class Machine {
   InternTable<const Crossing> crossings_;
   const Tail* const done_ = arena_.make<Tail>(TailKey{Tail::Kind::Done});
   const Tail* start_ = nullptr;
+  std::atomic<const Tail*> start_or_space_ = nullptr;
   bool has_token_heads_ = false, captures_keys_ = false;
 };
 

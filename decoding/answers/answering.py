@@ -11,7 +11,10 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from ...grammars.runtime.forcing import spell
 from ..compiling import Compiled
@@ -44,11 +47,8 @@ class Answering:
 
     def result(self) -> Procedure[Result]:
         labels = self.compiled.grammar.grammar.labels() if self.compiled and self.options.rank else None
-        vocabulary = self.asker.attempts.vocabulary
-        spelled = {
-            label: (*spell([label.encode()], vocabulary), vocabulary.stop_tokens[0]) for label in labels or ()
-        }
-        if spelled and max(map(len, spelled.values())) <= self.options.sampling.max_tokens:
+        spelled = {label: self._spellings(label) for label in labels or ()}
+        if spelled and max(map(len, chain(*spelled.values()))) <= self.options.sampling.max_tokens:
             return (yield from self._ranked(list(spelled), list(spelled.values())))
         written = yield from self._settled(Beginning())
         result = self._read(written)
@@ -153,15 +153,24 @@ class Answering:
                 return written, note
         return None
 
-    def _ranked(self, labels: list[str], spelled: list[Tokens]) -> Procedure[Result]:
+    def _spellings(self, label: str) -> list[Tokens]:
+        assert self.compiled is not None
+        matcher = self.compiled.grammar.matcher()
+        vocabulary, texts = matcher.vocabulary, [label, f" {label}"][: 1 + matcher.skips_first_space]
+        return [(*spell([text.encode()], vocabulary), vocabulary.stop_tokens[0]) for text in texts]
+
+    def _ranked(self, labels: list[str], spelled: list[list[Tokens]]) -> Procedure[Result]:
         options = self.options
         needs_all = options.needs_confidence or options.retries > 0
-        logprobs = yield from weigh(self.asker, [], spelled, max(5, options.retries + 1) if needs_all else 1)
+        num_exact = max(5, options.retries + 1) * len(spelled[0]) if needs_all else 1
+        weights = yield from weigh(self.asker, [], list(chain(*spelled)), num_exact)
+        by_label = np.reshape(weights, (len(labels), -1))
+        logprobs = np.logaddexp.reduce(by_label, axis=1).tolist()
         probabilities, mass = shares(logprobs)
         notes = [note] if (note := doubt_about(mass)) else []
         order = sorted(range(len(labels)), key=lambda index: -logprobs[index])
         for index in order[: options.retries + 1]:
-            written = yield from self._settled(Beginning(list(spelled[index])))
+            written = yield from self._settled(Beginning(list(spelled[index][by_label[index].argmax()])))
             if not self._was_refused(written, result := self._read(written)):
                 break
             notes.append(

@@ -83,7 +83,9 @@ class Asker:
         listener: Listener | None = None,
     ) -> Future[Sequence]:
         """The output starts with `begun`, which the matcher has accepted."""
-        sequence = self._sequence(begun or [], is_whole, scores, 0)
+        sequence = self._sequence(
+            begun or [], is_whole, scores, 0, bool(matcher and matcher.skips_first_space)
+        )
         sequence.matcher = matcher if sequence.text.ending is None else None
         sequence.on_tokens = listener and partial(listener, sequence.text)
         return self.attempts.start(sequence)
@@ -92,8 +94,12 @@ class Asker:
         """Make `tokens` the whole output, so that the model only scores them, from the one at `first`."""
         return self.attempts.start(self._sequence(tokens, True, scores, first))
 
-    def _sequence(self, begun: list[int], is_whole: bool, scores: Scores | None, first: int) -> Sequence:
-        text = Text(self.prompt, self.sampling, self.attempts.vocabulary, self.attempts.max_context)
+    def _sequence(
+        self, begun: list[int], is_whole: bool, scores: Scores | None, first: int, skips_space: bool = False
+    ) -> Sequence:
+        text = Text(
+            self.prompt, self.sampling, self.attempts.vocabulary, self.attempts.max_context, skips_space
+        )
         text.begin(begun, is_whole=is_whole)
         if len(text.tokens) > self.attempts.max_context:
             raise PromptTooLongError(

@@ -17,11 +17,11 @@ def raw_result(sequence: Sequence, vocabulary: Vocabulary) -> Result:
     """What was written, as yet with no value."""
     text, timings, scores = sequence.text, sequence.timings, sequence.scores
     tokens = text.tokens[text.num_prompt :]
-    written = tokens[:-1] if tokens and tokens[-1] in vocabulary.stop_tokens else tokens
-    whole = whole_characters(vocabulary.decode(written)[: text.stop_offset])
+    end = len(text.tokens) - bool(tokens and tokens[-1] in vocabulary.stop_tokens)
+    whole = whole_characters(text.spelled(text.num_prompt, end)[: text.stop_offset])
     steered = ""
     if text.num_steered:
-        steered = whole[len(whole_characters(vocabulary.decode(written[: -text.num_steered]))) :]
+        steered = whole[len(whole_characters(text.spelled(text.num_prompt, end - text.num_steered))) :]
     logprobs = None
     if scores is not None and (num_top := sequence.sampling.logprobs) is not None:
         known = [
@@ -82,8 +82,8 @@ def whole_characters(data: bytes) -> str:
 def _is_whole_before_stop(text: Text, compiled: Compiled) -> bool:
     matcher = compiled.grammar.matcher()
     vocabulary, left = matcher.vocabulary, text.stop_offset or 0
-    for token in text.tokens[text.num_prompt :]:
-        piece = vocabulary.decode([token])
+    for at, token in enumerate(text.tokens[text.num_prompt :], text.num_prompt):
+        piece = text.spelled(at, at + 1)
         if len(piece) > left:
             break
         matcher.accept(token)

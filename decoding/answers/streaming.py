@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from queue import SimpleQueue
 
-from ...grammars import PartialReader, Vocabulary
+from ...grammars import PartialReader
 from ..engine.text import Text
 from ..results import Chunk, Result
 from .attempts import Listener
@@ -16,7 +16,6 @@ from .attempts import Listener
 
 def chunks(
     start: Callable[[Listener], Future[Result]],
-    vocabulary: Vocabulary,
     reader: PartialReader | None,
     stops: Iterable[str],
 ) -> Iterator[Chunk]:
@@ -29,7 +28,7 @@ def chunks(
     try:
         future.add_done_callback(lambda _: grown.put(None))
         for text, length in iter(grown.get, None):
-            whole += decoder.decode(vocabulary.decode(text.tokens[max(seen, text.num_prompt) : length]))
+            whole += decoder.decode(text.spelled(max(seen, text.num_prompt), length))
             seen = length
             safe = whole[: len(whole) - _held_back(whole, stops)]
             if delta := safe[len(shown) :]:

@@ -43,7 +43,8 @@ class Written:
 
     @cached_property
     def _pieces(self) -> list[bytes]:
-        pieces = [self._vocabulary.decode([token]) for token in self.tokens]
+        text = self.sequence.text
+        pieces = [text.spelled(at, at + 1) for at in range(text.num_prompt, len(text.tokens))]
         if pieces and self.tokens[-1] in self._vocabulary.stop_tokens:
             pieces[-1] = b""
         return pieces

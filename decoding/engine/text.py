@@ -14,8 +14,14 @@ class Text:
     """`tokens` only grows, so other threads may read as much of it as they have been told of."""
 
     def __init__(
-        self, prompt: list[int], sampling: Sampling, vocabulary: Vocabulary, max_context: int
+        self,
+        prompt: list[int],
+        sampling: Sampling,
+        vocabulary: Vocabulary,
+        max_context: int,
+        skips_first_space: bool = False,
     ) -> None:
+        self._vocabulary, self._skips_first_space = vocabulary, skips_first_space
         self.tokens = list(prompt)
         self.num_prompt = len(prompt)
         self.max_length = min(len(prompt) + sampling.max_tokens, max_context)
@@ -23,7 +29,7 @@ class Text:
         self.ending: FinishReason | None = None  # set once no token will be added
         self.error: Exception | None = None
         self.num_steered = self.num_jumped = 0
-        self._stop_strings = _StopStrings(sampling, vocabulary) if sampling.stop else None
+        self._stop_strings = _StopStrings(sampling) if sampling.stop else None
         self._stop_token = vocabulary.stop_tokens[0]
         self._closing: list[int] | None = None  # a way to a valid end that fits in the tokens left
 
@@ -36,6 +42,11 @@ class Text:
     def stop_offset(self) -> int | None:
         """Where in the output's bytes the stop string begins, if one ended it."""
         return None if self._stop_strings is None else self._stop_strings.offset
+
+    def spelled(self, start: int, end: int) -> bytes:
+        """What `tokens[start:end]` add to the output."""
+        data = self._vocabulary.decode(self.tokens[start:end])
+        return data.removeprefix(b" ") if self._skips_first_space and start == self.num_prompt else data
 
     def fail(self, error: Exception) -> None:
         self.ending, self.error = "error", error
@@ -67,8 +78,9 @@ class Text:
             self.tokens += run
             run = []
         for count, token in enumerate(run, 1):
+            at = len(self.tokens)
             self.tokens.append(token)
-            if self._stop_strings is not None and self._stop_strings.end_at(token):
+            if self._stop_strings is not None and self._stop_strings.end_at(self.spelled(at, at + 1)):
                 self.ending = "stop"
                 return
             if len(self.tokens) >= self.max_length:
@@ -97,16 +109,15 @@ class Text:
 
 
 class _StopStrings:
-    def __init__(self, sampling: Sampling, vocabulary: Vocabulary) -> None:
+    def __init__(self, sampling: Sampling) -> None:
         self.offset: int | None = None
         self._strings = [text.encode(errors="surrogatepass") for text in sampling.stop]
         self._num_exempt = sampling.min_tokens
-        self._vocabulary = vocabulary
         self._output = bytearray()
 
-    def end_at(self, token: int) -> bool:
+    def end_at(self, piece: bytes) -> bool:
         seen = len(self._output)
-        self._output += self._vocabulary.decode([token])
+        self._output += piece
         self._num_exempt -= 1
         if self._num_exempt >= 0:
             return False

@@ -56,9 +56,13 @@ class Matcher:
     accept: Accept
     """Advance by a token. False, and no change, if the token is not allowed."""
 
-    __slots__ = ("__weakref__", "accept", "cursor", "fill_mask", "vocabulary")
+    skips_first_space: bool
+    """Whether the output may begin with one space that is no part of the text, as SentencePiece's does."""
 
-    def __init__(self, cursor: Cursor, vocabulary: Vocabulary) -> None:
+    __slots__ = ("__weakref__", "accept", "cursor", "fill_mask", "skips_first_space", "vocabulary")
+
+    def __init__(self, cursor: Cursor, vocabulary: Vocabulary, skips_first_space: bool = False) -> None:
+        self.skips_first_space = skips_first_space
         self.cursor = cursor
         self.vocabulary = vocabulary
         self.fill_mask = cursor.fill_mask
@@ -117,7 +121,7 @@ class Matcher:
 
     def fork(self) -> Matcher:
         """An independent matcher at the same place, with the same history."""
-        return Matcher(self.cursor.fork(), self.vocabulary)
+        return Matcher(self.cursor.fork(), self.vocabulary, self.skips_first_space)
 
     def forced_tokens(self) -> list[int]:
         """The tokens of the text that must come next, as the tokenizer would cut it. Does not advance.

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 from .encoders import Cut, Encoder, SentencePieceCut, TiktokenCut, TokenizersCut, describe, is_from_tokenizers
@@ -28,6 +29,7 @@ _BYTE_PIECE = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 class _Reading:
     tokens: list[bytes | None]
     cut: Cut | None
+    drops_first_space: bool = False
     special: dict[str, int] = field(default_factory=dict)
     added: dict[str, int] = field(default_factory=dict)  # with text, and matched before the model runs
 
@@ -98,6 +100,7 @@ class Tokenizer:
             "stop_tokens": stops,
             "special_tokens": named,
             "encode": encode,
+            "drops_first_space": reading.drops_first_space,
         }
 
 
@@ -177,6 +180,12 @@ def _speller(backend: Any) -> Callable[[str], bytes]:
     return spell
 
 
+def _drops_first_space(pieces: Iterable[tuple[str, int]], decode: Callable[[list[int]], str]) -> bool:
+    """Asks the tokenizer's own decoder, with the shortest piece that begins with SentencePiece's space."""
+    lengths = [(len(piece), token) for piece, token in pieces if piece.startswith("▁")]
+    return bool(lengths) and len(decode([min(lengths)[1]])) < min(lengths)[0]
+
+
 def _read_tokenizers(layers: list[Any], added: _Added) -> _Reading:
     import tokenizers
 
@@ -194,7 +203,9 @@ def _read_tokenizers(layers: list[Any], added: _Added) -> _Reading:
         if not is_from_tokenizers(error):
             raise
         cut = None
-    reading = _Reading(tokens, cut)
+    reading = _Reading(
+        tokens, cut, spell is not _byte_level and _drops_first_space(pieces.items(), backend.decode)
+    )
     for token, content, special in added:
         reading.add(token, content, None if special else spell(backend.id_to_token(token) or content))
     if (unknown := getattr(backend.model, "unk_token", None) or "") in pieces:
@@ -230,6 +241,7 @@ def _read_sentencepiece(layers: list[Any], added: _Added) -> _Reading:
     if added:  # a transformers tokenizer, which may number the pieces otherwise
         ids = layers[0].convert_tokens_to_ids(pieces)
     reading = _Reading([None] * (max(ids) + 1), SentencePieceCut(processor, ids))
+    reading.drops_first_space = _drops_first_space(zip(pieces, count()), processor.decode)
     for index, piece in enumerate(pieces):
         if processor.is_control(index) or processor.is_unknown(index) or processor.is_unused(index):
             reading.add(ids[index], piece, None)

@@ -53,6 +53,7 @@ class Vocabulary:
 
     `size` is the width of the model's logits. Stop tokens and `special_tokens` (name to id) never count as
     text. `encode` cuts a string into tokens as the tokenizer would; only `forced_tokens()` needs it.
+    `drops_first_space` says that the tokenizer's decoder takes one space off the start of an output.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Vocabulary:
         stop_tokens: Iterable[int] = (),
         special_tokens: Mapping[str, int] | None = None,
         encode: Callable[[str], Sequence[int]] | None = None,
+        drops_first_space: bool = False,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         self._tokens = _token_texts(tokens)
@@ -88,6 +90,7 @@ class Vocabulary:
             raise TypeError(f"encode is a function from a string to token ids, not a {type(encode).__name__}")
         self.limits = limits
         self.encode = encode
+        self.drops_first_space = drops_first_space
         for token in textless:
             self.check_token(token)
             if token < len(self._tokens):
@@ -189,6 +192,7 @@ class Vocabulary:
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = {"size": self.size, "stop_tokens": self.stop_tokens, "special_tokens": self.special_tokens}
+        options["drops_first_space"] = self.drops_first_space
         return partial(Vocabulary, **options, encode=self.encode, limits=self.limits), (self._tokens,)  # type: ignore[arg-type]
 
 

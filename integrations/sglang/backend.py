@@ -21,7 +21,7 @@ from sglang.srt.runtime_context import get_serving
 
 from ...grammars import GrammarError, Program, Vocabulary, compile_program, read_json, write_json
 from ...overlap.apply import apply_mask
-from ..constraints import JsonStyle, Kind, RequestCompiler
+from ..constraints import JsonStyle, Kind, RequestCompiler, bears_first_space
 from ..failures import logger, sendable_message
 from ..follower import Follower, fill_masks
 
@@ -72,8 +72,9 @@ class _Masks:
 
 
 class MaskaheadGrammar(_Masks, BaseGrammarObject):  # type: ignore[misc]
-    def __init__(self, program: Program, vocabulary: Vocabulary, stats: GrammarStats) -> None:
+    def __init__(self, kind: Kind, program: Program, vocabulary: Vocabulary, stats: GrammarStats) -> None:
         super().__init__()
+        self._kind = kind
         self._program = program
         self._vocabulary = vocabulary
         self.grammar_stats = stats
@@ -81,12 +82,13 @@ class MaskaheadGrammar(_Masks, BaseGrammarObject):  # type: ignore[misc]
     @functools.cached_property
     def follower(self) -> Follower:
         """Made on first use: the copies in SGLang's cache never are, and so pin no native memory."""
-        return Follower(compile_program(self._program, self._vocabulary))
+        first_space = bears_first_space(self._kind)
+        return Follower(compile_program(self._program, self._vocabulary, first_space=first_space))
 
     def copy(self) -> MaskaheadGrammar:
         """The same grammar at its start."""
         stats = dataclasses.replace(self.grammar_stats, is_cache_hit=True, tree_traversal_time=[])
-        return MaskaheadGrammar(self._program, self._vocabulary, stats)
+        return MaskaheadGrammar(self._kind, self._program, self._vocabulary, stats)
 
     def memory_size_bytes(self) -> int:
         return 1024 + len(self._program)
@@ -148,7 +150,9 @@ class MaskaheadBackend(_Masks, BaseGrammarBackend):  # type: ignore[misc]
             if kind == "structural_tag":
                 text = _standard_tag(text)
             stats = GrammarStats(dispatch_type="ebnf" if kind == "grammar" else kind)
-            grammar = MaskaheadGrammar(self._compiler.program(kind, text), self._compiler.vocabulary, stats)
+            grammar = MaskaheadGrammar(
+                kind, self._compiler.program(kind, text), self._compiler.vocabulary, stats
+            )
             # Compiled here, and its first mask started, off the scheduler's thread.
             grammar.follower = Follower(self._compiler.compile(kind, text))
         except GrammarError as error:

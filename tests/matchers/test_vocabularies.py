@@ -109,6 +109,16 @@ def test_the_encoder_spells_the_text_and_no_more(name):
     assert pickle.loads(pickle.dumps(vocabulary.encode))(text) == tokens
 
 
+def test_a_first_token_is_allowed_if_what_it_decodes_to_fits(name):
+    tokenizer = load(name)
+    vocabulary = ma.Vocabulary.from_tokenizer(tokenizer)
+    assert vocabulary.drops_first_space == (name in ("t5", "mistral", "sentencepiece", "byte_fallback"))
+    assert pickle.loads(pickle.dumps(vocabulary)).drops_first_space == vocabulary.drops_first_space
+    (token,) = vocabulary.encode(" the")
+    matcher = ma.compile(ma.regex("[a-z]+"), vocabulary).matcher()
+    assert (token in allowed(matcher)) == (tokenizer.decode([token]) == "the")
+
+
 def test_special_tokens_are_never_text(name):
     vocabulary = ma.Vocabulary.from_tokenizer(load(name))
     special = set(vocabulary.special_tokens.values())
@@ -144,8 +154,10 @@ def test_an_added_token_is_what_the_tokenizer_decodes(kind, content, normalized)
     vocabulary = ma.Vocabulary.from_tokenizer(tokenizer)
     tokens = [*vocabulary.encode("a"), vocabulary.size - 1]
     assert vocabulary.decode(tokens).decode(errors="replace") == tokenizer.decode(tokens)
-    forced = ma.compile(ma.literal(f"a {content} b"), vocabulary).matcher().forced_tokens()
-    assert vocabulary.decode(forced) == f"a {content} b".encode()
+    matcher = ma.compile(ma.literal(f"a {content} b"), vocabulary).matcher()
+    assert matcher.accept(tokens[0])
+    forced = matcher.forced_tokens()
+    assert vocabulary.decode(forced) == f" {content} b".encode()
     assert (tokens[-1] in forced) == content.isascii()
 
 
