@@ -148,6 +148,10 @@ NB_MODULE(_core, module) {
   nb::class_<Handle<Engine>>(module, "Engine")
       .def(nb::new_(&make_engine))
       .def("accepts", terminal_accepts, "code"_a, "low"_a, "high"_a, "text"_a.none())
+      .def("apart",
+           [](const Handle<Engine>& self, u32 more_states) {
+             return Handle<Engine>{std::make_shared<Engine>(*self.self, more_states)};
+           })
       .def("num_bytes", [](const Handle<Engine>& self) { return self->num_bytes(); });
 
   nb::class_<Handle<CompiledGrammar>>(module, "CompiledGrammar")

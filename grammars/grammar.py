@@ -326,6 +326,7 @@ class Combination(Derived, Composite):
             if operand.relaxed:
                 self.relaxed = tuple(dict.fromkeys(self.relaxed + operand.relaxed))
             self._has_value = self._has_value or _has_value(operand)
+            self.needs_source = self.needs_source or operand.needs_source
             if isinstance(operand, Combination):
                 self._depth = max(self._depth, operand._depth + (not self._absorbs(operand)))
             self._size += operand._size - 1 if isinstance(operand, Combination) else 1
@@ -353,13 +354,29 @@ class Combination(Derived, Composite):
         return locate_in_parts(self.parts, error, path) or error
 
     def json_part(self, text: str) -> tuple[int, Any] | None:
+        if (leaf := self._json_leaf(text)) is None:
+            return None
+        start, outline = leaf.part.json_part(leaf.text)
+        return leaf.start + start, outline
+
+    def spans(self, text: str) -> dict[str, tuple[int, int]]:
+        return leaf.part.spans(leaf.text) if (leaf := self._json_leaf(text)) else {}
+
+    def with_source(self, source: str, use: Use = "mask") -> Grammar:
+        """A part among others is always a mask: an answer goes back only over a value that stands alone."""
+        if not self.needs_source:
+            return self
+        return self._with_parts(
+            [part.with_source(source) if part.needs_source else part for part in self.parts]
+        )
+
+    def _with_parts(self, parts: list[Grammar]) -> Grammar:
+        return reduce(operator.or_ if isinstance(self, Alternation) else operator.add, parts)
+
+    def _json_leaf(self, text: str) -> Derivation | None:
         node = self.derive(Chart(), text, False) or self.derive(Chart(), text, True)
-        leaves = [(it.start, it.part, it.text) for it in (node.leaves() if node else ())]
-        found = [
-            (at + it[0], it[1])
-            for at, part, own in leaves
-            if isinstance(part, Grammar) and (it := part.json_part(own))
-        ]
+        leaves = [it for it in (node.leaves() if node else ()) if isinstance(it.part, Grammar)]
+        found = [it for it in leaves if it.part.json_part(it.text)]
         return found[0] if len(found) == 1 else None
 
     def _reads_parts(self) -> bool:
@@ -531,6 +548,9 @@ class Repetition(Combination):
             next_stage = min(stage + 1, max(low, 1)) if unbounded else stage + 1
             more.append((self.parts[::-1] if stage else self.parts[:1], next_stage))
         return chain(done, more) if at_end else chain(more, done)
+
+    def _with_parts(self, parts: list[Grammar]) -> Grammar:
+        return parts[0].repeat(self.low, self.high, separator=parts[1])
 
     def value_of(self, node: Derivation, chart: Chart) -> Any:
         return [_value(child, chart) for child in node.children[::2]]

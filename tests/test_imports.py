@@ -24,7 +24,7 @@ LAYERS = {
 FRONT_ENDS = [f"grammars.{name}" for name in ("regex", "cfg", "types", "schema", "tags")]
 # What is slow to load, or is not always installed. Only these may be imported inside a function.
 HEAVY = {"torch", "transformers", "tokenizers", "xgrammar", "pydantic", "pydantic_core", "lark"}
-HEAVY |= {"interegular", "referencing", "regex", "rich", "typer", "triton", "pyarrow"}
+HEAVY |= {"interegular", "referencing", "regex", "rich", "typer", "triton", "pyarrow", "dateparser"}
 HEAVY |= {"llama_cpp", "mlx", "mlx_lm", "ray", "sglang", "tensorrt_llm", "vllm", "fcntl"}
 # Other libraries' private names that happen to be ours too.
 OTHERS_NAMES = {("grammars.vocab", "_model"), ("integrations", "_model"), ("integrations.vllm", "_grammar")}

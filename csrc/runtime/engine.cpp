@@ -7,6 +7,11 @@ Engine::Engine(const std::vector<std::string_view>& texts, u32 size, CacheLimits
       limits_(limits),
       lexicon_(std::make_shared<Lexicon>(tokens_, limits.max_states)) {}
 
+Engine::Engine(const Engine& other, u32 more_states) : tokens_(other.tokens_), limits_(other.limits_) {
+  limits_.max_states = saturate(u64{limits_.max_states} + more_states);
+  lexicon_ = std::make_shared<Lexicon>(tokens_, limits_.max_states);
+}
+
 // The caller frees `retired` after it has let go of the lock.
 void Engine::trim(Retired& retired) {
   const bool renew = lexicon_->num_bytes() > limits_.max_lexicon_bytes;

@@ -19,6 +19,8 @@ struct CacheLimits {
 class Engine {
  public:
   Engine(const std::vector<std::string_view>& texts, u32 size, CacheLimits limits);
+  // The same tokens, with caches of its own: for a grammar whose terminals no other will have.
+  Engine(const Engine& other, u32 more_states);
 
   const TokenTable& tokens() const { return *tokens_; }
   const CacheLimits& limits() const { return limits_; }

@@ -3,6 +3,8 @@
 
 #include <tuple>
 
+#include "terminals/spans.hpp"
+
 namespace maskahead {
 namespace {
 
@@ -198,6 +200,7 @@ const Regex* Algebra::read(std::string_view code, const Regex* alphabet) {
     kAhead,
     kMultiple,
     kDfa,
+    kSpans,
     kNumOps
   };
   CodeReader reader(code);
@@ -237,6 +240,14 @@ const Regex* Algebra::read(std::string_view code, const Regex* alphabet) {
       case kAhead: return ahead(node());
       case kMultiple:
         return spellable(intern({.kind = Kind::Multiple, .modulus = std::max<u32>(reader.next(), 1)}));
+      case kSpans: {
+        announce_long_work();
+        const Regex* blank = node();
+        std::unique_lock lock(regexes_.mutex_);
+        Spans* spans = read_spans(reader, blank, alphabet, regexes_.arena_);
+        lock.unlock();
+        return spans ? intern({.kind = Kind::Spans, .spans = spans}) : nothing_;
+      }
       default: {
         const Regex::DfaState* dfa = read_dfa(reader);
         return dfa ? spellable(intern({.kind = Kind::Dfa, .dfa = dfa})) : nothing_;

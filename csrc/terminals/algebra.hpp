@@ -63,6 +63,7 @@ class Algebra {
   void derive_with_parts(const Regex* regex);
   void derive(const Regex* regex);
   MoveList derive_leaf(const Regex* regex);
+  MoveList derive_spans(Spans& spans);
   MoveList conditions(const Regex* regex);
   MoveList merge(const std::vector<Moves>& arms);
   MoveList followed_by(Moves moves, const Regex* rest);

@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "terminals/algebra.hpp"
+#include "terminals/spans.hpp"
 
 namespace maskahead {
 namespace {
@@ -136,6 +137,27 @@ MoveList Algebra::derive_leaf(const Regex* regex) {
   return out;
 }
 
+MoveList Algebra::derive_spans(Spans& spans) {
+  std::unique_lock lock(regexes_.mutex_);
+  const std::span<Spans> children = children_of(spans, regexes_.arena_);
+  lock.unlock();
+  MoveList out;
+  const Regex* after_space = nullptr;
+  for (Spans& child : children) {
+    const Regex* to = intern({.kind = Kind::Spans, .spans = &child});
+    if (child.code == ' ') {
+      after_space = concat(repeat(spans.text->blank, 0, spans.text->max_blanks - 1), to);
+      continue;
+    }
+    if (child.code > (out.empty() ? 0 : out.back().last + 1)) append(out, child.code - 1, nothing_);
+    append(out, child.code, to);
+  }
+  if (out.empty() || out.back().last < kMaxChar) append(out, kMaxChar, nothing_);
+  if (!after_space) return out;
+  return zip(out, moves(spans.text->blank),
+             [&](auto* to, auto* blank) { return blank == nothing_ ? to : after_space; });
+}
+
 void Algebra::derive(const Regex* regex) {
   const auto parts = regex->parts;
   const auto join = [&](const Regex* a, const Regex* b) { return concat(a, b); };
@@ -184,6 +206,7 @@ void Algebra::derive(const Regex* regex) {
       moves = {{kMaxChar, nothing_}};
       left = transform(parts[0]->moves, [&](auto* to) { return ahead(to); });
       break;
+    case Kind::Spans: moves = derive_spans(*regex->spans); break;
     default: moves = derive_leaf(regex);
   }
   if (regex->kind == Kind::Not || regex->kind == Kind::Multiple || regex->kind == Kind::Dfa) {

@@ -1,5 +1,7 @@
 #include "terminals/regex.hpp"
 
+#include "terminals/spans.hpp"
+
 namespace maskahead {
 namespace {
 
@@ -97,6 +99,11 @@ void analyse(Regex& regex, const Regex* any_char) {
     case Kind::Ahead: regex.nullable = parts[0]->nullable, lengths = {0, 0}; break;
     case Kind::Multiple: regex.nullable = regex.state == 0; break;
     case Kind::Dfa: regex.nullable = regex.dfa[regex.state].final; break;
+    case Kind::Spans: {
+      const u32 nearest = regex.spans->to_end;
+      regex.nullable = nearest == 0, lengths = {nearest, kUnbounded, nearest, nearest};
+      break;
+    }
   }
   const bool transparent =
       regex.kind == Kind::Concat || regex.kind == Kind::Union || regex.kind == Kind::Repeat;
@@ -119,10 +126,11 @@ Regexes::Regexes(u32 max_states) : max_states_(max_states) {
 
 const Regex* Regexes::intern(const RegexKey& key) {
   u64 hash = hash_range(hash_of(key.kind, key.low ^ key.state, key.high ^ key.modulus, key.dfa), key.parts);
+  if (key.spans) hash = hash_of(hash, key.spans);
   for (const CharRange& range : key.ranges) hash = hash_of(hash, range.first, range.last);
   const auto same = [&](const Regex& other) {
     return other.kind == key.kind && other.low == key.low && other.high == key.high && other.dfa == key.dfa &&
-           other.modulus == key.modulus && other.state == key.state &&
+           other.modulus == key.modulus && other.state == key.state && other.spans == key.spans &&
            std::ranges::equal(other.parts, key.parts) && std::ranges::equal(other.ranges, key.ranges);
   };
   if (const Regex* known = table_.find(hash, same)) return known;

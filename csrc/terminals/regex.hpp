@@ -14,6 +14,7 @@
 namespace maskahead {
 
 struct Regex;
+struct Spans;
 
 // The characters after the previous move's `last`, up to this one's, lead to `to`.
 struct Move {
@@ -52,7 +53,8 @@ struct RegexKey {
     Shortest,
     Ahead,
     Multiple,
-    Dfa
+    Dfa,
+    Spans
   };
   struct DfaState {
     bool final;
@@ -66,6 +68,7 @@ struct RegexKey {
   const DfaState* dfa = nullptr;
   u32 modulus = 0;  // Multiple, an automaton whose states are the remainders
   u32 state = 0;    // that the automaton is in
+  Spans* spans = nullptr;
 };
 
 struct Regex : RegexKey {

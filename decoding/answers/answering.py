@@ -25,8 +25,8 @@ from ..procedures import Procedure, wait
 from ..results import Note, Result
 from .attempts import Asker, Listener
 from .fields import NUM_TOP, alternatives_of, fields_of
-from .loops import find_loop, way_out
-from .reading import raw_result, with_value
+from .loops import find_loop, way_out, without_repeats
+from .reading import raw_result, whole_characters, with_value
 from .retries import NUM_ALLOWED, NextBest, node_at, refused_value
 from .weighing import Tokens, weigh
 from .written import Beginning, Written, in_values
@@ -94,13 +94,21 @@ class Answering:
         num_loops = num_nulls = 0
         while True:
             written = yield from self._attempt(begun)
-            if num_loops < _MAX_LOOPS and (again := self._out_of_a_loop(written)):
+            if num_loops < _MAX_LOOPS and (
+                again := self._without_repeats(written) or self._out_of_a_loop(written)
+            ):
                 num_loops += 1
             elif num_nulls < _MAX_NULLS and (again := self._with_a_null(written)):
                 num_nulls += 1
             else:
                 return written
             begun = again
+
+    def _without_repeats(self, written: Written) -> Beginning | None:
+        if self.compiled is None or not self.compiled.is_json or written.sequence.text.error:
+            return None
+        repeats = self.compiled.reader.repeats(whole_characters(written.data))
+        return without_repeats(written, repeats) if repeats else None
 
     def _out_of_a_loop(self, written: Written) -> Beginning | None:
         text = written.sequence.text

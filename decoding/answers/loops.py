@@ -50,6 +50,31 @@ def way_out(written: Written, loop: Loop, stop_token: int) -> Beginning | None:
     return None
 
 
+def without_repeats(written: Written, repeats: set[str]) -> Beginning | None:
+    """The answer up to the first list that quotes a place twice, and that list without the items that do."""
+    data, pending = written.data, [written.scan.root]
+    while pending and (node := pending.pop()) is not None:
+        pending += reversed(node.children)
+        items = [item for item in node.children if item.end is not None]
+        dropped = [at for at, item in enumerate(items) if item.pointer in repeats]
+        if not dropped:
+            continue
+        comma, first = data[items[0].end : items[1].start], dropped[0]
+        kept = [data[item.start : item.end] for item in items[first:] if item.pointer not in repeats]
+        rest = b"".join(comma + item for item in kept).removeprefix(b"" if first else comma)
+        # A list that ran out of tokens on an item of its own may be honestly long, and goes on.
+        rest += b"]" if node.end is not None or dropped[-1] == len(items) - 1 else b""
+        position, tokens = written.respelled((items[first - 1].end or 0) if first else items[0].start, rest)
+        if written.allows(position, tokens):
+            repeated = whole_characters(data[items[first].start : items[first].end])
+            message = (
+                f"{len(dropped)} of the items of {node.pointer or 'the answer'} quoted only what other items "
+                f"quote, and were left out. The first was {repeated:.200}"
+            )
+            return written.going_back(position, tokens, Note("loop", message, node.pointer))
+    return None
+
+
 def _in_list(data: bytes, node: Node) -> Loop | None:
     items = [child for child in node.children if child.end is not None]
     texts = [data[item.start : item.end] for item in items]

@@ -17,10 +17,15 @@ from . import rx
 
 Program: TypeAlias = bytes
 
+
+class OneOff(bytes):
+    """A program or a regex that holds one request's own text, and so is kept out of the shared caches."""
+
+
 _UNBOUNDED = 0xFFFFFFFF
 _WORDS, _TERMINAL, _TOKENS, _SEQUENCE, _CHOICE, _REPEAT, _FRAME = range(7)
 _RX_CHARS, _RX_TEXT, _RX_CONCAT, _RX_UNION, _RX_AND, _RX_NOT = range(6)
-_RX_REPEAT, _RX_SHORTEST, _RX_AHEAD, _RX_MULTIPLE, _RX_AUTOMATON = range(6, 11)
+_RX_REPEAT, _RX_SHORTEST, _RX_AHEAD, _RX_MULTIPLE, _RX_AUTOMATON, _RX_SPANS = range(6, 12)
 
 
 def bound(count: int | None) -> int:
@@ -54,14 +59,17 @@ def _regex_words(regex: rx.Regex, operands: list[int]) -> list[int]:
             for state, row in enumerate(moves):
                 out += (state in finals, len(row), *[value for move in row for value in move])
             return out
+        case rx.Spans(text, _, max_blanks):
+            return [_RX_SPANS, *operands, max_blanks, len(text) // 4]
         case _:
             assert_never(regex)
 
 
 def encode_regex(root: rx.Regex) -> bytes:
     """Each node after its operands, the root last."""
-    out: list[int] = []
+    out = array("I")
     index: dict[rx.Regex, int] = {}
+    kind = bytes
     stack: list[tuple[rx.Regex, tuple[rx.Regex, ...] | None]] = [(root, None)]
     while stack:
         regex, operands = stack.pop()
@@ -71,9 +79,12 @@ def encode_regex(root: rx.Regex) -> bytes:
             stack.append((regex, operands))
             stack += [(operand, None) for operand in operands]
             continue
-        out += _regex_words(regex, [index[operand] for operand in operands])
+        out.fromlist(_regex_words(regex, [index[operand] for operand in operands]))
+        if type(regex) is rx.Spans:
+            out.frombytes(regex.text)
+            kind = OneOff
         index[regex] = len(index)
-    return array("I", out).tobytes()
+    return kind(out.tobytes())
 
 
 class _Numbering(dict[ir.Expr, int]):
@@ -119,6 +130,7 @@ def flatten(
     numbers = _Numbering() if numbering is None else numbering
     index: Callable[[ir.Expr], int] = numbers.__getitem__
     index(root)
+    is_one_off = False
     # Comparing types takes half the time of a `match` here, and this loop is part of every first mask.
     for node in numbers.nodes():
         kind = type(node)
@@ -133,6 +145,7 @@ def flatten(
             if not node.encoded:
                 node.encoded.append(encode_regex(node.regex))
             strings.append(node.encoded[0])
+            is_one_off = is_one_off or type(strings[-1]) is OneOff
             out += (_TERMINAL, len(strings[-1]), node.spelling, bound(node.min_chars))
             out += (bound(node.max_chars), bound(node.max_tokens))
         elif kind is ir.Repeat:
@@ -160,4 +173,5 @@ def flatten(
         else:
             raise TypeError(f"not a node of the IR: {node!r}")
     out[0] = len(out)
-    return array("I", out).tobytes() + b"".join(strings)
+    program = array("I", out).tobytes() + b"".join(strings)
+    return OneOff(program) if is_one_off else program

@@ -87,6 +87,21 @@ class Automaton:
     finals: frozenset[int]
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Spans:
+    """The spans of a text, where 1 to `max_blanks` characters of `blank` stand for each of its spaces.
+
+    `text` has 32 bits for each character, with `MAY_BEGIN` and `MAY_END` on those that a span may begin and
+    end with. It has no other blanks than single spaces.
+    """
+
+    text: bytes
+    blank: Chars
+    max_blanks: int
+
+
+MAY_BEGIN, MAY_END = 1 << 30, 1 << 31
+
 Regex: TypeAlias = (
     Chars
     | Text
@@ -99,6 +114,7 @@ Regex: TypeAlias = (
     | Ahead
     | Multiple
     | Automaton
+    | Spans
 )
 
 NOTHING = Union(())
@@ -140,5 +156,7 @@ def operands(regex: Regex) -> tuple[Regex, ...]:
             return parts
         case Repeat(body) | Complement(body) | Shortest(body) | Ahead(body):
             return (body,)
+        case Spans(_, blank):
+            return (blank,)
         case _:
             return ()

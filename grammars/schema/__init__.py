@@ -3,18 +3,10 @@
 from __future__ import annotations
 
 import json
-import sys
-import warnings
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from .. import ir
-from ..cache import Cache
-from ..errors import GrammarError, Relaxation, SchemaWarning
-from ..grammar import Grammar, PartialReader
-from ..ir.program import Program, flatten
-from ..json_input import read_json, write_json
+from ..json_input import read_json
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
 from ..turns import gives_way
@@ -24,123 +16,15 @@ from .context import KeyOrder, Whitespace
 from .context import Options as Options
 from .describe import describe_schema as describe_schema
 from .document import Document as Document
-from .document import in_plain_types
 from .document import snapshot as snapshot
-from .drafts import KEYWORDS, UNDECLARED
+from .grammar import JsonGrammar as JsonGrammar
+from .grammar import Origin
+from .grammar import SchemaReader as SchemaReader
+from .grammar import warn as warn
 from .layout import LAYOUTS as LAYOUTS
 from .layout import MAX_WHITESPACE as MAX_WHITESPACE
 from .layout import Layout as Layout
-from .outline import Outline
-from .streaming import PartialJson
-
-_MAX_REMEMBERED_WARNINGS = 1000
-_warned: dict[Any, Any] = {}
-
-
-class _Flattened(NamedTuple):
-    program: Program
-    relaxed: tuple[Relaxation, ...]
-    warnings: tuple[str, ...]
-
-
-# Holds programs, not the IR: they are a tenth of the size, and nothing for the garbage collector to walk.
-_flattened: Cache[Document, _Flattened] = Cache()
-
-
-class JsonGrammar(Grammar):
-    def __init__(self, document: Document, given: Any, tp: Any, parse: Callable[[str], Any]) -> None:
-        self.document, self.options, self._type, self._parse = document, document.options, tp, parse
-        if (known := _flattened.get(document)) is None:
-            try:
-                root, context = self._lowered = document.lower(given)
-            except GrammarError as error:
-                # Tuples and NumPy scalars are rare, so they are looked for only in what seems malformed.
-                if error.pointer is None or (given := in_plain_types(given, self.options.limits)) is None:
-                    raise
-                self.document = document = document._replace(data=snapshot(given, self.options.limits))
-                root, context = self._lowered
-            notes = context.first_warnings() or _doubts_about_root(given)
-            known = _Flattened(flatten(root, None), tuple(context.relaxed), notes)
-            num_bytes = 512 + len(document.data) + len(document.registry or b"") + len(known.program)
-            _flattened.put(document, known, num_bytes)
-        self._program, self.relaxed = known.program, known.relaxed
-        for note in known.warnings:
-            warn(note)
-
-    @cached_property
-    def schema(self) -> Any:
-        """The schema that is enforced. For a Python type it is tighter than the one Pydantic prints."""
-        return self.document.schema()
-
-    @cached_property
-    def _lowered(self) -> tuple[ir.Expr, Context]:
-        return self.document.lower()
-
-    @property
-    def root(self) -> ir.Expr:  # type: ignore[override]
-        return self._lowered[0]
-
-    def program(self, vocabulary: ir.TokenNames | None = None) -> Program:
-        return self._program
-
-    def bind(self, vocabulary: ir.TokenNames) -> Grammar:
-        return self
-
-    def locate(self, error: GrammarError, path: list[ir.Expr]) -> GrammarError:
-        return self._lowered[1].locate(error, path)
-
-    def parse(self, text: str) -> Any:
-        return self._parse(text)
-
-    def partial_reader(self) -> PartialReader:
-        return PartialJson(self.document.outline())
-
-    def json_part(self, text: str) -> tuple[int, Outline]:
-        return 0, self.document.outline()
-
-    def labels(self) -> list[str] | None:
-        outline = self.document.outline()
-        ends = [each for each in outline.at(()) if not each.keys() & {"$ref", "anyOf", "oneOf"}]
-        values = [value for each in ends for value in each.get("enum", [each.get("const")])]
-        is_listed = all(each.keys() & {"enum", "const"} or each.get("type") == "null" for each in ends)
-        if not (ends and is_listed) or any(isinstance(value, dict | list) for value in values):
-            return None
-        return [
-            text
-            for text in dict.fromkeys(write_json(it, ensure_ascii=False) for it in values)
-            if self.matches(text)
-        ]
-
-    def describe(self, version: int | None = None) -> str:
-        return describe_schema(self.document, version)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        names = ("key_order", "whitespace", "extra_keys", "strict", "limits")
-        options = {name: getattr(self.options, name) for name in names}
-        source = self.document.schema() if self._type is None else self._type
-        return partial(json_schema, registry=self.document.others(), **options), (source,)
-
-
-class SchemaReader:
-    """Reads the texts of a raw schema as its grammar would, without the work of making that."""
-
-    def __init__(self, load_schema: Callable[[], Any]) -> None:
-        self._load_schema = load_schema
-
-    def parse(self, text: str) -> Any:
-        return json.loads(text)
-
-    def partial_reader(self) -> PartialReader:
-        return PartialJson(self.json_part("")[1])
-
-    def reasoning(self, text: str) -> None:
-        return None
-
-    def spans(self, text: str) -> dict[str, tuple[int, int]]:
-        return {}
-
-    def json_part(self, text: str) -> tuple[int, Outline]:
-        return 0, Outline(self._load_schema(), None, Options())
+from .quotes.grammar import QuotingGrammar as QuotingGrammar
 
 
 @public
@@ -154,6 +38,8 @@ def json_schema(
     strict: bool = True,
     registry: Mapping[str, Any] | None = None,
     limits: Limits = DEFAULT_LIMITS,
+    quoted: bool = False,
+    source: str | None = None,
 ) -> JsonGrammar:
     """The JSON texts of the values that fit a schema (a dict, a boolean or JSON text) or a Python type.
 
@@ -161,6 +47,9 @@ def json_schema(
     as `json.dumps` writes, "compact" or "flexible". `extra_keys=False` never writes a key that the schema
     does not name or match. What cannot be enforced raises `GrammarError`; with `strict=False` it is listed
     in `.relaxed`. `registry` maps URIs to the other documents that `$ref` may name.
+
+    Values that are `Quoted` or have `"x-quoted": true` come from the text `source`, and with `quoted=True`
+    all free strings, numbers and dates do. A generator gives each request's source to a grammar with none.
     """
     if isinstance(schema, str | bytes):
         schema = read_json(schema, "the schema", limits)
@@ -180,27 +69,7 @@ def json_schema(
         if not all(isinstance(uri, str) for uri in registry):
             raise TypeError("the registry's keys must be URIs, as strings")
         others = snapshot({uri: getattr(doc, "contents", doc) for uri, doc in registry.items()}, limits)
-    return JsonGrammar(Document(data, others, options), schema, tp, parse)
-
-
-def _doubts_about_root(schema: Any) -> tuple[str, ...]:
-    """A sample value, a table of fields or a wrapper around a schema is itself a schema, of any JSON."""
-    if not isinstance(schema, Mapping) or not KEYWORDS.isdisjoint(schema):
-        return ()
-    return tuple(
-        f"the schema allows any JSON, because {key!r:.40} is not a keyword: "
-        'write fields as {"type": "object", "properties": {...}}'
-        for key in schema
-        if key not in UNDECLARED.known and not str(key).startswith(("_", "x-"))
-    )[:1]
-
-
-def warn(note: str) -> None:
-    """`warnings.warn` would remember every distinct text for good, and a server meets ever new ones."""
-    if len(_warned) > _MAX_REMEMBERED_WARNINGS:
-        _warned.clear()
-    caller = sys._getframe(1)
-    while caller.f_back and caller.f_globals.get("__name__", "").startswith("maskahead."):
-        caller = caller.f_back
-    where = (caller.f_code.co_filename, caller.f_lineno, caller.f_globals.get("__name__", ""))
-    warnings.warn_explicit(note, SchemaWarning, *where, registry=_warned)
+    document, origin = Document(data, others, options), Origin(json_schema, tp, parse)
+    if quoted or source is not None or document.may_quote:
+        return QuotingGrammar.of(document, origin, quoted, source)
+    return JsonGrammar(document, schema, origin)

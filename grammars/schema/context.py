@@ -43,6 +43,7 @@ class Context:
     def __init__(self, options: Options, merges_duplicates: bool = False) -> None:
         self.options = options
         self.merges_duplicates, self.has_merged = merges_duplicates, False
+        self.has_quotes = False
         self.limits = options.limits
         self.work = 0  # in units of about 5 µs, counted alike whatever is cached
         self._paid: set[object] = set()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import marshal
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from .clash import find_clash, is_satisfiable
 from .context import Context, Options
 from .lower import Lowering
 from .outline import Outline
+from .quotes.narrowing import Marked
 
 _PICKLED = b"P"  # no marshalled schema begins so
 
@@ -36,32 +37,44 @@ class Document(NamedTuple):
     def outline(self) -> Outline:
         return Outline(self.schema(), self.others(), self.options)
 
-    def lower(self, given: Any = None) -> tuple[ir.Expr, Context]:
+    @property
+    def may_quote(self) -> bool:
+        return b"x-quoted" in self.data or b"x-quoted" in (self.registry or b"")
+
+    def lower(
+        self, given: Any = None, lowering: Callable[..., Lowering] | None = None
+    ) -> tuple[ir.Expr, Context]:
         """The texts of the schema's values, and what was spent and given up. `given` spares making a copy.
 
         The first attempt merges equal subschemas, and so could report one's fault at another's pointer. If it
         has anything to report, a second attempt without merging has the last word.
         """
+        if lowering is None and self.may_quote and self.lower(lowering=Marked)[1].has_quotes:
+            raise GrammarError(
+                "a value is quoted, but a tool or a tag has no text to quote from",
+                fix="use the plain type here",
+            )
+        lowering = lowering or Lowering
         schema = self.schema() if given is None or self.data.startswith(_PICKLED) else given
         context = Context(self.options, merges_duplicates=True)
         try:
-            root = self._attempt(schema, context)
+            root = self._attempt(schema, context, lowering)
             if not (context.relaxed and context.has_merged):
                 return root, context
         except GrammarError:
             if not context.has_merged or context.work > context.limits.max_work:
                 raise
         context = Context(self.options)
-        return self._attempt(schema, context), context
+        return self._attempt(schema, context, lowering), context
 
-    def _attempt(self, schema: Any, context: Context) -> ir.Expr:
+    def _attempt(self, schema: Any, context: Context, make: Callable[..., Lowering]) -> ir.Expr:
         dynamic = any(
             b"$dynamicRef" in text or b"$recursiveRef" in text for text in (self.data, self.registry or b"")
         )
-        lowering = Lowering(schema, self.others(), dynamic, context)
+        lowering = make(schema, self.others(), dynamic, context)
         try:
             root = lowering.finished(lowering.root)
-            if not is_satisfiable(root):
+            if not lowering.is_narrowed and not is_satisfiable(root):
                 raise find_clash(lowering)
             return root
         finally:

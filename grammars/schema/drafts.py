@@ -24,7 +24,7 @@ OBJECT_KEYWORDS = frozenset(
     | {"minProperties", "maxProperties", "dependentRequired"}
 )
 SCALAR_KEYWORDS = NUMBER_KEYWORDS | STRING_KEYWORDS | {"type", "enum", "const", "nullable"}
-KEYWORDS = APPLICATORS | SCALAR_KEYWORDS | ARRAY_KEYWORDS | OBJECT_KEYWORDS
+KEYWORDS = APPLICATORS | SCALAR_KEYWORDS | ARRAY_KEYWORDS | OBJECT_KEYWORDS | {"x-quoted"}
 _ANNOTATIONS = frozenset(
     {"$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "$comment"}
     | {"$defs", "definitions", "title", "description", "default", "examples", "example", "deprecated"}

@@ -59,6 +59,8 @@ def quoted(text: str) -> bytes:
 def string_terminal(shape: Strings, spelling: ir.Spelling) -> ir.Terminal:
     if shape == EVERYTHING.strings[0]:
         return ANY_STRING[spelling]
+    if spelling is ir.Spelling.JSON and any(language.has_plain_ascii for language in shape.languages):
+        spelling = ir.Spelling.JSON_PLAIN_ASCII
     encoded = [shape.languages[0].code] if len(shape.languages) == 1 and not shape.without else []
     return ir.Terminal(shape.regex(with_lengths=False), spelling, shape.low, shape.high, encoded=encoded)
 
@@ -79,7 +81,7 @@ def spell_scalars(values: Values) -> ir.Expr:
     for strings in values.strings:
         if strings.only is not None:
             words += map(quoted, strings.only)
-        elif len(strings.languages) > 1:
+        elif len(strings.languages) > 1 and not strings.languages[-1].has_plain_ascii:
             products.setdefault((strings.low, strings.high), []).append(strings.regex(with_lengths=False))
         else:
             arms.append(string_terminal(strings, ir.Spelling.JSON))

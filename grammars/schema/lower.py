@@ -21,6 +21,8 @@ _MAX_NESTED_CALLS = 24  # deeper values wait in a queue, so long chains of refer
 
 
 class Lowering:
+    is_narrowed = False  # then the schema itself is known to be satisfiable
+
     def __init__(
         self, schema: Any, registry: Mapping[str, Any] | None, dynamic: bool, context: Context
     ) -> None:
@@ -33,6 +35,10 @@ class Lowering:
             self._lowered[EVERYTHING] = self.layout.any_value
         self._waiting: list[tuple[ir.Rule, Values]] = []
         self._num_calls = 0
+
+    def forget_any_value(self) -> None:
+        """So that it is lowered like other values, and not taken ready-made."""
+        self._lowered.pop(EVERYTHING, None)
 
     def finished(self, term: Term) -> ir.Expr:
         """The texts of a term's values, with every rule filled in."""

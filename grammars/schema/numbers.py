@@ -60,6 +60,7 @@ class NumberShape(NamedTuple):
     step: Decimal | None = None  # every member is a multiple of this
     avoid: frozenset[Decimal] = frozenset()  # and of none of these
     plain: bool | None = None  # whether it is spelled as digits alone; None: either way
+    is_quoted: bool = False
 
     def meet(self, other: NumberShape) -> NumberShape | None:
         """The numbers in both shapes, or None if there are none."""
@@ -71,6 +72,7 @@ class NumberShape(NamedTuple):
             _common_multiple(self.step, other.step) if self.step and other.step else self.step or other.step,
             self.avoid | other.avoid,
             other.plain if self.plain is None else self.plain,
+            self.is_quoted or other.is_quoted,
         )
         if len(shape.avoid) > _MAX_DIVISORS:
             raise GrammarError(f"more than {_MAX_DIVISORS} negated multipleOf apply at once", fix="drop some")

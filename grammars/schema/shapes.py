@@ -23,10 +23,11 @@ NULL, FALSE, TRUE = 1, 2, 4
 class Language:
     """A set of strings. Where it is not regular, `regex` is a subset of it and `outer` a superset."""
 
-    __slots__ = ("__weakref__", "_code", "outer", "regex")
+    __slots__ = ("__weakref__", "_code", "has_plain_ascii", "outer", "regex")
 
-    def __init__(self, regex: rx.Regex, outer: rx.Regex | None = None) -> None:
+    def __init__(self, regex: rx.Regex, outer: rx.Regex | None = None, has_plain_ascii: bool = False) -> None:
         self.regex = regex
+        self.has_plain_ascii = has_plain_ascii  # never escaped needlessly, so that more of it is forced
         self.outer = outer or regex
         self._code: bytes | None = None
 

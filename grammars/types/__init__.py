@@ -18,10 +18,11 @@ from ..errors import GrammarError
 from ..limits import DEFAULT_LIMITS
 from .annotations import check_not_v1
 from .explained import ExplainingReader, default_keyword
+from .quoted import Quoted
 from .reader import Reader
 from .typed_dicts import with_portable_typed_dicts
 
-__all__ = ["TypeReading", "check_not_v1", "default_keyword", "explain_type", "read_type"]
+__all__ = ["Quoted", "TypeReading", "check_not_v1", "default_keyword", "explain_type", "read_type"]
 
 
 @dataclass(frozen=True, slots=True)

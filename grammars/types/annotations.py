@@ -11,6 +11,7 @@ from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import to_jsonable_python
 
 from ..errors import GrammarError
+from .quoted import FromTheSource
 from .usage import Core, Schema
 
 
@@ -40,12 +41,14 @@ def is_skipped(core: Core) -> bool:
 
 
 def annotated(schema: Schema, core: Core) -> Schema:
-    """With a field's description, and whatever its `json_schema_extra` adds."""
+    """With a field's description, whatever its `json_schema_extra` adds, and the mark of `Quoted`."""
     metadata = core.get("metadata", {})
     if isinstance(extra := metadata.get("pydantic_js_extra"), dict):
         extra = to_jsonable_python(extra, serialize_unknown=True)
         clashes = any(name in schema for name in extra.keys() - {"title", "description"})
         schema = {"allOf": [schema, extra]} if clashes else schema | extra
+    if notes(core, FromTheSource):
+        schema = schema | {"x-quoted": True}
     description = metadata.get("pydantic_js_updates", {}).get("description")
     return schema | {"description": description} if description else schema
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from .. import _core
 from ..cache import Cache
 from ..errors import GrammarError
-from ..ir.program import Program
+from ..ir.program import OneOff, Program
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
 from .tokenizers import Tokenizer
@@ -146,6 +146,8 @@ class Vocabulary:
 
     def load(self, program: Program) -> _core.CompiledGrammar:
         """A program as this vocabulary's engine runs it."""
+        if type(program) is OneOff:  # a pattern may have to be tried at each of its text's characters
+            return _core.CompiledGrammar(self.engine.apart(len(program) // 4), program)
         if (native := self._compiled.get(program)) is None:
             native = _core.CompiledGrammar(self.engine, program)
             self._compiled.put(program, native, 2048 + 8 * len(program))

@@ -22,7 +22,7 @@ from ..errors import GrammarError, MatcherError
 from ..grammar import Alternation, Concatenation, Grammar, Repetition
 from ..json_input import write_json
 from ..runtime.matcher import Cursor, Matcher
-from ..schema import MAX_WHITESPACE, JsonGrammar
+from ..schema import MAX_WHITESPACE, JsonGrammar, QuotingGrammar
 from ..tags import TagGrammar
 from ..text import Text, Token
 from ..vocab import Vocabulary, token_ids
@@ -100,6 +100,8 @@ class _Translation:
 
 
 def _from_schema(grammar: JsonGrammar) -> Any:
+    if isinstance(grammar, QuotingGrammar):
+        raise GrammarError("XGrammar cannot quote from a source", fix="use the native backend")
     if grammar.document.registry:
         raise GrammarError("XGrammar cannot follow a $ref into a registry", fix="use backend='native'")
     options = grammar.options

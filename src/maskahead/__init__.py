@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .decoding.generator import Generator as Generator
     from .decoding.results import Chunk as Chunk
     from .decoding.results import Classification as Classification
+    from .decoding.results import Field as Field
     from .decoding.results import GenerationError as GenerationError
     from .decoding.results import GenerationWarning as GenerationWarning
     from .decoding.results import Result as Result
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from .grammars.text import literal as literal
     from .grammars.text import text as text
     from .grammars.text import token as token
+    from .grammars.types import Quoted as Quoted
     from .overlap.apply import apply_mask as apply_mask
     from .overlap.pool import MaskPool as MaskPool
 
@@ -51,6 +53,7 @@ _HOMES = {
     "Chunk": "decoding.results",
     "Classification": "decoding.results",
     "CompiledGrammar": "grammars",
+    "Field": "decoding.results",
     "GenerationError": "decoding.results",
     "GenerationWarning": "decoding.results",
     "Generator": "decoding.generator",
@@ -60,6 +63,7 @@ _HOMES = {
     "MaskPool": "overlap.pool",
     "Matcher": "grammars",
     "MatcherError": "grammars",
+    "Quoted": "grammars.types",
     "Reply": "grammars.tags",
     "Result": "decoding.results",
     "SchemaWarning": "grammars",

@@ -205,6 +205,8 @@ def _grammar_digest(task: Task) -> str | None:
     if task.grammar is None:
         return None
     try:
+        if task.grammar.needs_source:
+            return digest(task.grammar.program().hex() + repr(getattr(task.grammar, "schema", "quoted")))
         return digest(task.grammar.program(task.model.vocabulary).hex())
     except GrammarError as error:  # each row reports it
         return digest(str(error))

@@ -1,0 +1,1 @@
+"""Quoted values: the strings, numbers and dates of an answer come from a source text."""

@@ -1,0 +1,125 @@
+"""Quoted answers and long documents, through the generator and the decorator."""
+
+import json
+import random
+import re
+from itertools import pairwise
+
+import pytest
+from pydantic import BaseModel
+
+import maskahead as ma
+from maskahead.decoding.tasks.documents import pieces_of
+from tests.decoding import tiny
+
+
+class Basket(BaseModel):
+    owner: ma.Quoted[str]
+    fruits: list[ma.Quoted[str]]
+    price: ma.Quoted[int]
+
+
+def basket(fruits, owner="Ann", price=7):
+    return json.dumps({"owner": owner, "fruits": fruits, "price": price})
+
+
+def places(result, text):
+    return {pointer: text[slice(*field.span)] for pointer, field in result.fields.items() if field.span}
+
+
+def test_a_model_that_knows_nothing_still_quotes_and_finishes():
+    texts = ['Zoë has 3 \\ "figs"', "北京 😀 12", "no price"]
+    with ma.Generator(tiny.model(max_position_embeddings=1024), tiny.tokenizer()) as llm:
+        results = llm.generate(
+            ["Read."] * 3, Basket, source=texts, fields=True, temperature=1, max_tokens=800
+        )
+    for result, text in zip(results[:2], texts, strict=False):
+        found = places(result, text)
+        assert found.pop("/price") == str(result.value.price)
+        assert list(found.values()) == [result.value.owner, *result.value.fruits]
+    assert "no number for /price" in str(results[2].error)
+
+
+@pytest.mark.parametrize(
+    ("written", "kept"),
+    [
+        (["figs", "kiwis", "figs", "figs", "limes"], ["figs", "kiwis", "figs", "limes"]),
+        (["kiwis", "kiwis", "kiwis", "kiwis", "kiwis", "kiwis"], ["kiwis"]),
+    ],
+)
+def test_a_list_quotes_each_place_once_and_says_what_it_left_out(written, kept):
+    with tiny.scripted({basket(written): 1, basket(kept): 0.01}) as llm:
+        (result,) = llm.generate(["Ann: figs, kiwis, figs and limes, 7"], Basket, fields=True)
+    assert result.value.fruits == kept
+    assert [(note.kind, note.pointer) for note in result.notes] == [("loop", "/fruits")]
+    assert len({field.span for field in result.fields.values()}) == len(result.fields)
+    assert result.fields["/price"].confidence > 0.9
+
+
+def test_the_source_is_the_first_text_or_the_one_that_is_named():
+    def word(count: int, first: str, second: str) -> str | None:
+        """{count} {first} {second}"""
+
+    with tiny.scripted({'"jam"': 0.6, '"tea"': 0.3}) as llm:
+        assert ma.structured(llm, quoted=True)(word)(1, "tea", "jam") == "tea"
+        assert ma.structured(llm, quoted=True, source="second")(word)(1, "tea", "jam") == "jam"
+        schema = {"type": "string", "x-quoted": True}
+        assert [it.value for it in llm.generate(["tea", "jam"], schema)] == ["tea", "jam"]
+        assert llm.generate(["jam"], ma.json_schema(schema, source="tea"))[0].value == "tea"
+
+
+def test_a_job_of_quotes_resumes(tmp_path):
+    with tiny.scripted({'"jam"': 0.6, '"tea"': 0.3}) as llm:
+
+        @ma.structured(llm)
+        def word(text: str) -> ma.Quoted[str]:
+            """{text}"""
+
+        assert word.batch(["tea", "jam"], output=tmp_path / "job.jsonl") == ["tea", "jam"]
+        before = llm.script.num_tokens
+        assert word.batch(["tea", "jam"], output=tmp_path / "job.jsonl") == ["tea", "jam"]
+        assert llm.script.num_tokens == before
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_pieces_cover_the_text_overlap_and_fit(seed):
+    rng = random.Random(seed)
+    text = "".join(rng.choices(["word ", "x" * 90, "end. ", "\n\n", "北京。"], [30, 1, 4, 1, 3], k=600))
+    pieces = list(pieces_of(text, 40, lambda piece: len(piece) // 2))
+    assert pieces[0][0] == 0 and pieces[-1][1] == len(text)
+    assert all(one[0] < other[0] < one[1] < other[1] for one, other in pairwise(pieces))
+    assert all((end - start) // 2 <= 40 for start, end in pieces)
+
+
+def test_a_long_text_is_read_in_pieces_and_merged():
+    fruits = ["figs", "kiwis", "limes", "figs", "dates", "plums", "pears", "figs"]
+    text = " ".join(f"Then there were {fruit} too." for fruit in fruits) + " Ann paid 7."
+
+    def answers(prompt):
+        piece = prompt.rpartition("user\n")[2]
+        found = re.findall(r"were (\w+)", piece)
+        if "Ann paid 7" in piece:
+            return {basket(found): 1}
+        return {basket(found, owner, None): 0.2 for owner in ("Then", "there", "were")}
+
+    with tiny.scripted(answers) as llm:
+
+        @ma.structured(llm, chunk_tokens=64)
+        def read(text: str) -> Basket:
+            """{text}"""
+
+        result = read.result(text)
+        assert "None" in str(read.result(text.replace("7", "x")).error)
+    assert result.value == Basket(owner="Ann", fruits=fruits, price=7)
+    assert list(places(result, text).values()) == ["Ann", *fruits, "7"]
+    assert len({field.span for field in result.fields.values()}) == len(result.fields)
+
+
+def test_the_error_for_a_long_prompt_names_chunk_tokens():
+    with ma.Generator(tiny.model(), tiny.tokenizer()) as llm:
+
+        @ma.structured(llm)
+        def read(text: str) -> list[str]:
+            """{text}"""
+
+        assert "chunk_tokens" in str(read.result("some words " * 200).error)
