@@ -12,12 +12,14 @@ from ..overlap.device import Device, device_at
 from ..overlap.lookahead import Lookahead
 from ..overlap.pool import checked_num_threads
 from .engine.budget import CacheBudget
-from .engine.drafts import Drafter, DraftModel, PromptLookup
+from .engine.drafts import MAX_THRIFTY_ROWS, Drafter, DraftModel, PromptLookup, ThriftyDrafter
 from .engine.pages import PAGE_SIZE
 from .engine.sampler import Sampler
 from .engine.scheduler import Scheduler
 from .engine.statistics import Recorder
 from .engine.step import Engine
+from .models import llama
+from .models.loaded import Loaded
 from .models.loading import context_of, load_model, load_tokenizer, stop_tokens_of
 from .models.probe import Choice, Probe
 from .models.sizing import make_pages
@@ -69,25 +71,19 @@ def assemble(
             check_whole(name, value, 1)
     num_threads = checked_num_threads(mask_threads if overlap else 0)
 
-    model = load_model(source, None if isinstance(device, Device) else device, dtype, model_options)
-    tokenizer = load_tokenizer(tokenizer, source, model_options)
-    if not isinstance(device, Device):
-        device = device_at(model.device)
-    context = min(context_of(model), max_context or context_of(model))
-    num_input_tokens = model.get_input_embeddings().weight.shape[0]
-    probe = Probe(model, device, min(num_input_tokens, len(tokenizer)), context)
-    stop_tokens = stop_tokens_of(model, tokenizer, probe.width)
-    vocabulary = Vocabulary.from_tokenizer(tokenizer, size=probe.width, stop_tokens=stop_tokens)
-    choices = [probe.choose(vocabulary)]
-    if draft is not None and choices[0].fallback_reason is not None:
-        raise ValueError(
-            f"draft needs the paged cache, which this model cannot use: {choices[0].fallback_reason}"
-        )
-    if draft is not None and draft != "lookup":
-        choices.append(_draft_choice(draft, model, device, vocabulary, context))
+    if draft is True:
+        raise TypeError("draft is None for the default, False for none, 'lookup', or a smaller model")
+    helper = None if draft is None or draft is False or draft == "lookup" else draft
+    loaded = _load(source, tokenizer, helper, max_context, device, dtype, model_options)
+    vocabulary, choices, context, device = loaded.vocabulary, loaded.choices, loaded.context, loaded.device
+    if loaded.no_drafts is not None:
+        if draft is not None and draft is not False:
+            raise ValueError(f"this model cannot use a draft: {loaded.no_drafts}")
+        draft = False
 
     budget = _CPU_BUDGET if device.torch_device.type == "cpu" else _ACCELERATOR_BUDGET
     max_sequences = max_sequences or budget[0]
+    max_sequences = min(max_sequences, loaded.max_sequences or max_sequences)
     max_step_tokens = max_step_tokens or budget[1]
     pages = make_pages(
         choices,
@@ -96,9 +92,11 @@ def assemble(
         cache_bytes,
         host_cache_bytes,
         context=context,
-        max_pages=min((max_sequences + 1) * (context // PAGE_SIZE + 2), _MAX_PAGES),
+        max_pages=min((max_sequences + 1) * (context // PAGE_SIZE + 2), loaded.max_pages or _MAX_PAGES),
         max_step_tokens=max_step_tokens,
     )
+    if loaded.limit_cache is not None:
+        loaded.limit_cache(pages.num_pages)
     runners = [choice.runner for choice in choices]
 
     recorder, stops = Recorder(), vocabulary.stop_tokens
@@ -111,28 +109,69 @@ def assemble(
         max_step_tokens=max_step_tokens,
         paged=paged,
     )
-    num_slots = max_sequences * (1 if draft is None else 1 + draft_tokens)
+    num_guessing = min(max_sequences, MAX_THRIFTY_ROWS) if draft is None else max_sequences
+    num_slots = max_sequences + (0 if draft is False else num_guessing * draft_tokens)
     lookahead = Lookahead(vocabulary, device, num_slots, num_threads)
     drafter: Drafter | None = None
     if len(runners) > 1:
         drafter = DraftModel(scheduler, lookahead, recorder, stops, draft_tokens, runners[1], sampler)
     elif draft == "lookup":
         drafter = PromptLookup(scheduler, lookahead, recorder, stops, draft_tokens)
-    # What to compute next cannot be planned around an unseen token with drafts, or without pages.
-    may_run_ahead = overlap and device.is_asynchronous and paged and drafter is None
+    elif draft is None:
+        drafter = ThriftyDrafter(scheduler, lookahead, recorder, stops, draft_tokens, vocabulary)
+    # What to compute next cannot be planned around an unseen token without pages. A draft that was asked for
+    # needs every step's tokens.
+    may_run_ahead = overlap and device.is_asynchronous and paged and (draft is None or draft is False)
     capacity = pages.max_tokens
     return Parts(
         engine=Engine(
             scheduler, runners[0], sampler, lookahead, device, recorder, stops, may_run_ahead, drafter
         ),
-        model=model,
-        tokenizer=tokenizer,
+        model=loaded.model,
+        tokenizer=loaded.tokenizer,
         vocabulary=vocabulary,
-        num_input_tokens=num_input_tokens,
+        num_input_tokens=loaded.num_input_tokens,
         max_context=min(context, capacity),
         context_fix="shorten it, or raise cache_bytes" if capacity < context else "shorten it",
         fallback_reason=choices[0].fallback_reason,
     )
+
+
+def _load(
+    source: Any,
+    tokenizer: Any,
+    draft: Any,
+    max_context: int | None,
+    device: str | torch.device | Device | None,
+    dtype: str | torch.dtype | None,
+    options: dict[str, Any],
+) -> Loaded:
+    """`draft` is a model, or None."""
+    if llama.is_gguf(source):
+        place = (
+            device.torch_device if isinstance(device, Device) else torch.device(device) if device else None
+        )
+        if (obstacle := llama.obstacle(place, dtype, options, draft)) is None:
+            from .models.llama.loading import load
+
+            return load(source, tokenizer, draft, place == torch.device("cpu"), max_context, options)
+        llama.note_fallback(source, obstacle)
+        options = {name: value for name, value in options.items() if name not in llama.OPTIONS}
+    model = load_model(source, None if isinstance(device, Device) else device, dtype, options)
+    tokenizer = load_tokenizer(tokenizer, source, options)
+    if not isinstance(device, Device):
+        device = device_at(model.device)
+    context = min(context_of(model), max_context or context_of(model))
+    num_input_tokens = model.get_input_embeddings().weight.shape[0]
+    probe = Probe(model, device, min(num_input_tokens, len(tokenizer)), context)
+    stop_tokens = stop_tokens_of(model, tokenizer, probe.width)
+    vocabulary = Vocabulary.from_tokenizer(tokenizer, size=probe.width, stop_tokens=stop_tokens)
+    choices = [probe.choose(vocabulary)]
+    reason = choices[0].fallback_reason
+    if draft is not None and reason is None:
+        choices.append(_draft_choice(draft, model, device, vocabulary, context))
+    no_drafts = reason and f"it cannot use the paged cache: {reason}"
+    return Loaded(model, tokenizer, vocabulary, device, context, num_input_tokens, choices, no_drafts)
 
 
 def _draft_choice(source: Any, main: Any, device: Device, vocabulary: Vocabulary, context: int) -> Choice:

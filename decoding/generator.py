@@ -49,9 +49,9 @@ class Generator:
     """`model` is a Hugging Face name, a folder, a GGUF file or a loaded causal model. Safe to share.
 
     `overlap` makes masks while the model runs, and `jump_forward` writes forced text without sampling it.
-    `max_sequences` and `max_step_tokens` bound a step; `cache_bytes` sizes the KV cache. `draft` is "lookup"
-    or a smaller model with the same tokenizer, which guesses `draft_tokens` ahead. `device`, `dtype` and
-    `model_options` (for `from_pretrained`) apply when loading.
+    `max_sequences` and `max_step_tokens` bound a step; `cache_bytes` sizes the KV cache. Up to `draft_tokens`
+    choices of a constrained answer are guessed ahead where that pays. `draft` may instead be False, "lookup"
+    or a smaller model with the same tokenizer. `device`, `dtype` and `model_options` apply when loading.
     """
 
     vocabulary: Vocabulary

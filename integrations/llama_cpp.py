@@ -6,15 +6,14 @@ raises while it is called: it forces the end of the text, and its `with` block r
 
 from __future__ import annotations
 
-import ctypes
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
+from ..decoding.models.llama.vocabulary import read_tokens
 from ..grammars import MatcherError, Vocabulary, compile
 from .follower import Follower, Ids
 from .processors import GenerateCall
@@ -27,28 +26,9 @@ _vocabularies: weakref.WeakKeyDictionary[Any, Vocabulary] = weakref.WeakKeyDicti
 def read_vocabulary(llm: Any) -> Vocabulary:
     """The vocabulary of a `llama_cpp.Llama`, read once for each model."""
     if llm not in _vocabularies:
-        vocab = llm._model.vocab
-        pieces = [_piece(vocab, token) for token in range(llm.n_vocab())]
-        not_text = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
-        not_text |= llama_cpp.LLAMA_TOKEN_ATTR_UNUSED
-        special = {
-            token for token in range(len(pieces)) if llama_cpp.llama_vocab_get_attr(vocab, token) & not_text
-        }
-        _vocabularies[llm] = Vocabulary(
-            [None if token in special else piece for token, piece in enumerate(pieces)],
-            stop_tokens=[token for token in range(len(pieces)) if llama_cpp.llama_vocab_is_eog(vocab, token)],
-            special_tokens={
-                pieces[token].decode(errors="replace"): token for token in special if pieces[token]
-            },
-        )
+        texts, special, stops = read_tokens(llm._model.vocab)
+        _vocabularies[llm] = Vocabulary(texts, stop_tokens=stops, special_tokens=special)
     return _vocabularies[llm]
-
-
-def _piece(vocab: Any, token: int, capacity: int = 64) -> bytes:
-    """`Llama.detokenize` would do, but it loses pieces of more than 32 bytes."""
-    buffer = ctypes.create_string_buffer(capacity)
-    length: int = llama_cpp.llama_token_to_piece(vocab, token, buffer, capacity, 0, True)
-    return _piece(vocab, token, -length) if length < 0 else buffer.raw[:length]
 
 
 class LogitsProcessor:

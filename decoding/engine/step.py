@@ -86,7 +86,9 @@ class Engine:
                 self._retire(sequence)
 
     def step(self) -> None:
-        last = self._samples if self.may_run_ahead else None
+        # What to compute next cannot be planned while guesses are open.
+        is_guessing = self.drafter is not None and self.drafter.has_guesses
+        last = self._samples if self.may_run_ahead and not is_guessing else None
         if last is None or (len(last.predictions.slots) <= _MAX_ROWS_TO_WAIT_FOR and last.download.is_ready):
             self._step_in_turn()
         else:
@@ -98,7 +100,7 @@ class Engine:
         self._submit(sampled, list(sampled.values()))
         self._receive_texts()
         batch = self.scheduler.next_batch(self.lookahead.late, {})
-        logits = self._forward(batch)  # the pool fills the masks meanwhile
+        logits = self._forward(batch, self.drafter)  # the pool fills the masks meanwhile
         self._receive_masks()
         self._sample(batch, logits)
         if not batch.rows and self.lookahead.late:
@@ -114,7 +116,7 @@ class Engine:
         self._submit(unseen, last.download)
         batch = self.scheduler.next_batch(self.lookahead.late, unseen)
         batch.sampled = last.tokens
-        logits = self._forward(batch)  # the pool accepts, jumps and fills meanwhile
+        logits = self._forward(batch, None)  # the pool accepts, jumps and fills meanwhile
         self.lookahead.cut_forced_texts()
         self._receive_samples()
         self._receive_texts()
@@ -142,13 +144,13 @@ class Engine:
         self.scheduler.add(sequence)
         return True
 
-    def _forward(self, batch: Batch) -> torch.Tensor | PendingLogits | None:
+    def _forward(self, batch: Batch, drafter: Drafter | None) -> torch.Tensor | PendingLogits | None:
         if not batch.rows:
             return None
         batch.may_leave_head = True
         try:
-            if self.drafter is not None:
-                self.drafter.propose(batch)
+            if drafter is not None:
+                drafter.propose(batch)
             start = time.monotonic_ns()
             logits = self.runner.forward(batch)
         except Exception as error:

@@ -118,8 +118,9 @@ def context_of(model: Any) -> int:
 
 def digest_of(model: Any, tokenizer: Any) -> str:
     """Changes when a weight or the chat template does. Sums of bits are the same on any machine."""
-    sums = []
-    for name, weights in model.state_dict(keep_vars=True).items():
+    is_torch = isinstance(model, torch.nn.Module)
+    sums = [] if is_torch else [("file", model.checksum())]
+    for name, weights in model.state_dict(keep_vars=True).items() if is_torch else ():
         if isinstance(weights, torch.Tensor) and not weights.is_meta:
             data = readable(weights).detach().reshape(-1).view(torch.uint8)
             words = data[: len(data) // 4 * 4].view(torch.int32)

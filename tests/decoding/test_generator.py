@@ -11,6 +11,7 @@ import time
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import jsonschema
@@ -23,7 +24,7 @@ from maskahead.decoding.engine import step
 from maskahead.decoding.engine.pages import PAGE_SIZE
 from maskahead.decoding.prompts import PromptTooLongError
 from maskahead.grammars import turns
-from tests.decoding import tiny
+from tests.decoding import gguf_files, tiny
 
 PAGE_BYTES = PAGE_SIZE * 2 * 2 * 2 * 8 * 4  # layers, keys and values, heads, width, float32
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -34,9 +35,18 @@ def model():
     return tiny.model()
 
 
+@pytest.fixture(scope="module", params=["torch", "llama.cpp"])
+def load(request, tmp_path_factory):
+    """Makes a generator of a torch model, on each runner."""
+    if request.param == "torch":
+        return lambda model, **options: ma.Generator(model, tiny.tokenizer(), **options)
+    pytest.importorskip("llama_cpp")
+    return partial(gguf_files.generator, tmp_path_factory.mktemp("gguf"))
+
+
 @pytest.fixture(scope="module")
-def llm(model):
-    with ma.Generator(model, tiny.tokenizer()) as generator:
+def llm(load, model):
+    with load(model) as generator:
         yield generator
 
 
@@ -70,7 +80,7 @@ def run_together(llm, requests):
 
 @pytest.fixture(scope="module")
 def alone(model):
-    with ma.Generator(model, tiny.tokenizer(), overlap=False) as llm:
+    with ma.Generator(model, tiny.tokenizer(), overlap=False, draft=False) as llm:
         return [llm.submit(prompt, each, **options).result() for prompt, each, options in mixed_requests()]
 
 
@@ -83,6 +93,7 @@ SETUPS = {
     "sometimes late": lambda: {"device": tiny.LaggingDevice(0.5), "max_step_tokens": 11},
     "late and preempted": lambda: {"device": tiny.LaggingDevice(), "cache_bytes": 12 * PAGE_BYTES},
     "late and serial": lambda: {"device": tiny.LaggingDevice(), "overlap": False},
+    "undrafted": lambda: {"draft": False},
     "lookup": lambda: {"draft": "lookup"},
     "good draft": lambda: {"draft": tiny.model(), "device": tiny.LaggingDevice()},
     "bad draft, preempted": lambda: {"draft": tiny.model(seed=1), "cache_bytes": 24 * PAGE_BYTES},
@@ -90,8 +101,8 @@ SETUPS = {
 
 
 @pytest.mark.parametrize("setup", SETUPS)
-def test_scheduling_changes_no_token(model, alone, setup):
-    with ma.Generator(model, tiny.tokenizer(), **SETUPS[setup]()) as llm:
+def test_scheduling_changes_no_token(load, model, alone, setup):
+    with load(model, **SETUPS[setup]()) as llm:
         results = run_together(llm, mixed_requests())
         statistics = tiny.settled(llm)
     assert [(r.tokens, r.finish_reason) for r in results] == [(r.tokens, r.finish_reason) for r in alone]
@@ -109,13 +120,13 @@ def test_scheduling_changes_no_token(model, alone, setup):
         assert statistics.accepted_draft_tokens > 0
 
 
-def test_speculation_without_jumps_changes_no_token(model):
+def test_speculation_without_jumps_changes_no_token(load, model):
     requests = [*mixed_requests()[:8], ([5, 6], ma.regex("(xyz){6}"), {})]
     outputs = []
-    for draft in (None, "lookup", model):
-        with ma.Generator(model, tiny.tokenizer(), draft=draft, jump_forward=False) as llm:
+    for draft in (False, "lookup", model):
+        with load(model, draft=draft, jump_forward=False) as llm:
             outputs.append([(r.tokens, r.finish_reason) for r in run_together(llm, requests)])
-            assert (tiny.settled(llm).accepted_draft_tokens > 0) == (draft is not None)
+            assert (tiny.settled(llm).accepted_draft_tokens > 0) == (draft is not False)
     assert outputs[0] == outputs[1] == outputs[2]
 
 
@@ -146,8 +157,8 @@ def test_greedy_output_equals_transformers(llm, model, options):
 
 
 @pytest.mark.parametrize("jump_forward", [True, False])
-def test_whatever_finishes_is_valid(model, jump_forward):
-    with ma.Generator(model, tiny.tokenizer(), jump_forward=jump_forward) as llm:
+def test_whatever_finishes_is_valid(load, model, jump_forward):
+    with load(model, jump_forward=jump_forward) as llm:
         results = llm.generate(tiny.prompts(16), tiny.SCHEMA, temperature=1.5, seed=0)
         assert (llm.statistics().jumped_tokens > 0) == jump_forward
     for result in results:
@@ -156,24 +167,23 @@ def test_whatever_finishes_is_valid(model, jump_forward):
         jsonschema.validate(result.value, tiny.SCHEMA)
 
 
-def test_a_shared_prefix_is_computed_once_within_a_batch(model):
+def test_a_shared_prefix_is_computed_once_within_a_batch(load, model):
     prompts = [[*range(100, 164), 5 + index] for index in range(6)]
-    with ma.Generator(model, tiny.tokenizer()) as llm:
+    with load(model) as llm:
         results = llm.generate(prompts, max_tokens=4)
         assert llm.statistics().steps == 4
     assert [result.statistics.cached_tokens for result in results] == [0, 64, 64, 64, 64, 64]
     assert [result.tokens for result in results] == [tiny.greedy(model, prompt, 4) for prompt in prompts]
 
 
-def test_a_prefix_that_ends_inside_a_page_is_reused_to_the_token(model):
+def test_a_prefix_that_ends_inside_a_page_is_reused_to_the_token(load, model):
     shared = list(range(100, 121))
-    prompts = [[*shared, 7, 8, 9], [*shared, 7, 5], [*shared[:3], 6], [*shared, 7, 8, 9]]
-    with ma.Generator(model, tiny.tokenizer()) as llm:
+    first = [*shared, 7, 8, 9]
+    prompts = [first, first, first + tiny.greedy(model, first, 4), [*shared, 7, 5], [*shared[:3], 6]]
+    with load(model) as llm:
         results = [llm.generate([prompt], max_tokens=4)[0] for prompt in prompts]
-        (longer,) = llm.generate([prompts[0] + results[0].tokens], max_tokens=4)
-    assert [result.statistics.cached_tokens for result in (*results, longer)] == [0, 22, 3, 23, 27]
+    assert [result.statistics.cached_tokens for result in results] == [0, 23, 27, 22, 3]
     assert [result.tokens for result in results] == [tiny.greedy(model, prompt, 4) for prompt in prompts]
-    assert longer.tokens == tiny.greedy(model, prompts[0], 8)[4:]
 
 
 def test_the_callers_model_is_left_as_it_was():
@@ -305,8 +315,8 @@ def test_a_big_schema_compiles_in_another_process(llm):
 
 
 @pytest.mark.parametrize("device", [lambda: None, lambda: tiny.LaggingDevice(0.3)], ids=["cpu", "late"])
-def test_no_page_is_lost_after_a_thousand_mixed_requests(device):
-    llm = ma.Generator(poisoned_model(), tiny.tokenizer(), cache_bytes=60 * PAGE_BYTES, device=device())
+def test_no_page_is_lost_after_a_thousand_mixed_requests(load, device):
+    llm = load(poisoned_model(), cache_bytes=60 * PAGE_BYTES, device=device())
     constraints = [None, None, tiny.SCHEMA, int, {"type": "strnig"}, ma.choice(["a", "bc"])]
 
     def client(seed):
@@ -363,8 +373,8 @@ def test_any_number_of_validators_may_call_the_generator(llm, from_another_threa
     assert {future.result(timeout=60).value.flag for future in futures} == {("inner", ask())}
 
 
-def test_a_single_call_takes_the_next_free_seat_ahead_of_a_long_job(model):
-    with ma.Generator(model, tiny.tokenizer(), max_sequences=4) as llm:
+def test_a_single_call_takes_the_next_free_seat_ahead_of_a_long_job(load, model):
+    with load(model, max_sequences=4) as llm:
         order = []
         with llm._loop._changed:
             job = [llm.submit([5], max_tokens=6, min_tokens=6, caller="job") for _ in range(40)]
@@ -375,12 +385,12 @@ def test_a_single_call_takes_the_next_free_seat_ahead_of_a_long_job(model):
     assert order[:7] == ["job", *"abcde", "job"]
 
 
-def test_a_slow_mask_holds_up_no_other_row_and_changes_no_token(model):
+def test_a_slow_mask_holds_up_no_other_row_and_changes_no_token(load, model):
     ambiguous = ma.lark('start: e\ne: e "+" e | e "*" e | W | e e\nW: /[a-z]+/')
     requests = [([5], ambiguous, {"min_tokens": 60, "max_tokens": 60}), ([6], tiny.SCHEMA, {})]
     outputs = []
     for options in ({"overlap": False}, {}, {"device": tiny.LaggingDevice()}, {"draft": "lookup"}):
-        with ma.Generator(model, tiny.tokenizer(), **options) as llm, pytest.MonkeyPatch.context() as patch:
+        with load(model, **options) as llm, pytest.MonkeyPatch.context() as patch:
             patch.setattr(step, "_MAX_PATIENCE_SECONDS", 1e-6)  # so that most rows are late, at any stage
             llm._loop.engine.lookahead.patience_seconds = 1e-6
             outputs.append([result.tokens for result in run_together(llm, requests + mixed_requests())])
@@ -433,8 +443,8 @@ def test_a_huge_prompt_is_refused_before_it_has_been_tokenized(llm, monkeypatch)
     assert sum(sizes) < 100_000
 
 
-def test_a_generator_that_nobody_holds_is_freed(model):
-    llm = ma.Generator(model, tiny.tokenizer())
+def test_a_generator_that_nobody_holds_is_freed(load, model):
+    llm = load(model)
     future = llm.submit([5], bool)
     future.result()
     runner, thread = weakref.ref(llm._loop.engine.runner), llm._loop._thread

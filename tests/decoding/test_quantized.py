@@ -1,6 +1,6 @@
 """Quantized checkpoints, made here from a small model. Each test skips without the package that loads it."""
 
-import json
+import sys
 
 import jsonschema
 import pytest
@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
 import maskahead as ma
-from tests.decoding import tiny
+from tests.decoding import gguf_files, tiny
 from tests.support import skip_before
 
 WIDE = {"hidden_size": 128, "intermediate_size": 128, "initializer_range": 0.1}
@@ -28,49 +28,17 @@ def check(llm, original, stock):
         jsonschema.validate(result.value, tiny.SCHEMA)
 
 
-def test_gguf(tmp_path):
+def test_gguf_through_transformers(tmp_path, monkeypatch, caplog):
     skip_before("transformers", "5.1", "cannot tell the version of the gguf package")
-    gguf = pytest.importorskip("gguf")
     pytest.importorskip("accelerate")
-    vocabulary = tiny.tokenizer().convert_ids_to_tokens(range(len(tiny.tokenizer())))
-    model = tiny.model(**WIDE, vocab_size=len(vocabulary))
-    config, path = model.config, tmp_path / "tiny.gguf"
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_name("tiny")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_rope_dimension_count(config.head_dim)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(vocabulary)
-    writer.add_token_types([3, 3] + [1] * (len(vocabulary) - 2))
-    merges = json.loads(tiny.tokenizer().backend_tokenizer.to_str())["model"]["merges"]
-    writer.add_token_merges([" ".join(pair) for pair in merges])
-    writer.add_bos_token_id(1)
-    writer.add_eos_token_id(tiny.STOP)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.state_dict().items():
-        if "q_proj" in name or "k_proj" in name:  # GGUF interleaves the halves that rotary embeddings pair
-            weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        kind = gguf.GGMLQuantizationType["Q8_0" if weight.ndim == 2 else "F32"]
-        data = gguf.quantize(weight.numpy(), kind)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), data, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-    with ma.Generator(path, device="cpu") as llm:
+    monkeypatch.setitem(sys.modules, "llama_cpp", None)
+    model = tiny.model(**WIDE, vocab_size=len(tiny.tokenizer()))
+    path = gguf_files.of_llama(model, tmp_path / "tiny.gguf", "Q8_0")
+    with ma.Generator(path, device="cpu", model_options={"n_threads": 1}) as llm:
         check(
             llm, model, AutoModelForCausalLM.from_pretrained(tmp_path, gguf_file=path.name, dtype="float32")
         )
+    assert "install llama-cpp-python" in caplog.text
 
 
 def test_fp8(tmp_path):

@@ -17,9 +17,11 @@ failed=()
 for engine in "$@"; do
     echo "== $engine"
     python=$folder/$engine/bin/python
+    files=("tests/engines/test_$engine.py")
+    [ "$engine" != llama_cpp ] || files+=(tests/decoding/test_{generator,llama_runner}.py)
     tests/engines/install.sh "$engine" "$folder/$engine" &&
         "$python" -m pip install --quiet --no-deps --force-reinstall "$folder"/wheel/*.whl &&
-        "$python" -m pytest --quiet --noconftest "tests/engines/test_$engine.py" ||
+        "$python" -m pytest --quiet --noconftest "${files[@]}" ||
         failed+=("$engine")
 done
 [ ${#failed[@]} -eq 0 ] || { echo "failed: ${failed[*]}" >&2; exit 1; }
