@@ -23,6 +23,7 @@ lint: $(VENV)/.dev
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
+	$(PY) tests/checkers/run.py
 	$(VENV)/bin/clang-format --dry-run --Werror $(CSRC)
 
 format: $(VENV)/.dev

@@ -14,10 +14,9 @@ from collections.abc import AsyncGenerator, Hashable, Iterable, Iterator
 from concurrent.futures import Future, as_completed
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import torch
-from typing_extensions import TypeVar
 
 from ..grammars import Grammar, Vocabulary, as_grammar
 from ..grammars.tags import COMMON_FAMILY
@@ -42,7 +41,7 @@ from .results import Chunk, Classification, GenerationWarning, Result
 from .sampling import Sampling, check_whole
 from .thinking import markers_of
 
-T = TypeVar("T", default=Any)
+T = TypeVar("T")
 
 
 class Generator:
@@ -123,10 +122,18 @@ class Generator:
         """The `model=` for `tools()`: the format of the chat template's own calls, or else the common one."""
         return self._encoder.template.family or COMMON_FAMILY
 
+    @overload
+    def generate(
+        self, prompts: Iterable[Prompt], constraint: type[T], *, n: int = 1, **sampling: Any
+    ) -> list[Result[T]]: ...
+    @overload
+    def generate(
+        self, prompts: Iterable[Prompt], constraint: Any = None, *, n: int = 1, **sampling: Any
+    ) -> list[Result]: ...
     def generate(
         self,
         prompts: Iterable[Prompt],
-        constraint: type[T] | object = None,
+        constraint: Any = None,
         *,
         max_tokens: int = 1024,
         temperature: float = 0.0,
@@ -134,7 +141,7 @@ class Generator:
         n: int = 1,
         progress: bool = False,
         **sampling: Any,
-    ) -> list[Result[T]]:
+    ) -> list[Result]:
         """`n` results for each prompt, in order. `constraint` is one for all, or a list with one for each.
 
         A bad constraint raises `GrammarError` if it is the one for all, and otherwise fails its own row.
@@ -165,9 +172,13 @@ class Generator:
         )
         return self._run(answers, caller, progress)
 
+    @overload
+    def submit(self, prompt: Prompt, constraint: type[T], **sampling: Any) -> Future[Result[T]]: ...
+    @overload
+    def submit(self, prompt: Prompt, constraint: Any = None, **sampling: Any) -> Future[Result]: ...
     def submit(
-        self, prompt: Prompt, constraint: type[T] | object = None, *, caller: Hashable = None, **sampling: Any
-    ) -> Future[Result[T]]:
+        self, prompt: Prompt, constraint: Any = None, *, caller: Hashable = None, **sampling: Any
+    ) -> Future[Result]:
         """Add one request to the running batch. Cancelling the future frees its row.
 
         The batch is shared evenly between callers. By default each thread that submits is one.
@@ -181,7 +192,11 @@ class Generator:
             caller,
         )
 
-    async def acall(self, prompt: Prompt, constraint: type[T] | object = None, **sampling: Any) -> Result[T]:
+    @overload
+    async def acall(self, prompt: Prompt, constraint: type[T], **sampling: Any) -> Result[T]: ...
+    @overload
+    async def acall(self, prompt: Prompt, constraint: Any = None, **sampling: Any) -> Result: ...
+    async def acall(self, prompt: Prompt, constraint: Any = None, **sampling: Any) -> Result:
         """`submit`, awaited. Cancelling the task frees the row."""
         return await submitted(lambda: self.submit(prompt, constraint, **{"caller": object(), **sampling}))
 

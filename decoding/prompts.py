@@ -12,7 +12,8 @@ from .chat_template import Chat, ChatTemplate
 from .chats import Message, is_message, plain_messages, text_of
 from .options import Options
 
-Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | Sequence[int]
+Prompt: TypeAlias = str | Sequence[Any]
+"""A text, chat messages, or token ids. A checker can infer nothing narrower for a list of messages."""
 
 MAX_PROMPT_CHARS = 1 << 26
 _PIECE_CHARS = 1 << 15

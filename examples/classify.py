@@ -24,4 +24,4 @@ for review, label in EXAMPLES.items():
 prompts = [[*shared, {"role": "user", "content": review}] for review in REVIEWS]
 
 for review, answer in zip(REVIEWS, llm.classify(prompts, ["positive", "negative"]), strict=True):
-    print(f"{answer.label} ({answer.probabilities[answer.label]:.0%}): {review}")
+    print(f"{answer.label} ({max(answer.probabilities.values()):.0%}): {review}")

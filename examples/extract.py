@@ -36,6 +36,7 @@ EXAMPLES = [
 @ma.structured(llm, examples=EXAMPLES, max_tokens=120)
 def extract(text: str) -> Person:
     """Extract the person from this text: {text}"""
+    raise NotImplementedError
 
 
 TEXTS = [
