@@ -23,6 +23,7 @@ from .chats import (
     without_instruction,
 )
 from .options import Options
+from .pictures import has_pictures
 
 _QUESTION: Message = {"role": "user", "content": "sample_question"}
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
@@ -133,7 +134,8 @@ class ChatTemplate:
         role, template = message["role"], getattr(self._tokenizer, "chat_template", None)
         if role == "developer" and "developer" not in str(template):
             role = "system"
-        content = text_of(message["content"]) if self._takes_text else message["content"]
+        is_text = self._takes_text and not has_pictures(message["content"])
+        content = text_of(message["content"]) if is_text else message["content"]
         return {**message, "role": role, "content": content}
 
     def _shows(self, messages: list[Message]) -> bool:

@@ -11,6 +11,7 @@ from itertools import groupby
 from typing import Any, TypeAlias
 
 from ..grammars.tags import call_id, write_calls
+from .pictures import has_pictures, picture_part
 
 Message: TypeAlias = dict[str, Any]
 
@@ -45,6 +46,8 @@ def plain_messages(messages: Sequence[Any]) -> list[Message]:
             if not isinstance(content, str) and not _is_parts(content):
                 content = json.dumps(content, ensure_ascii=False, default=str)
         message["content"] = _parts(content, where) if isinstance(content, list | tuple) else content
+        if role != "user" and has_pictures(message["content"]):
+            raise TypeError(f"{where} has a picture, and its role is {role!r}: put it in a user's message")
         old = message.pop("function_call", None)
         if calls := message.pop("tool_calls", None) or ([old] if old else None):
             if not isinstance(calls, list | tuple):
@@ -57,7 +60,9 @@ def plain_messages(messages: Sequence[Any]) -> list[Message]:
 
 def text_of(content: Any) -> Any:
     """Content parts as one string. Any other content is for the template to make sense of."""
-    return "\n".join(part["text"] for part in content) if isinstance(content, list) else content
+    if not isinstance(content, list):
+        return content
+    return "\n".join(part["text"] for part in content if part["type"] == "text")
 
 
 def is_begun(messages: Sequence[Message]) -> bool:
@@ -100,7 +105,7 @@ def with_tool_turns_as_text(messages: list[Message], family: str) -> list[Messag
             message["content"] = write_calls(family, calls, content)
         elif role == "tool":
             message = {"role": "user", "content": f"<tool_response>\n{content}\n</tool_response>"}
-        if follows_result and message["role"] == "user":
+        if follows_result and message["role"] == "user" and not has_pictures(message["content"]):
             written[-1]["content"] += f"\n{text_of(message['content'])}"
         else:
             written.append(message)
@@ -169,15 +174,18 @@ def _is_parts(content: Any) -> bool:
 def _parts(content: Sequence[Any], where: str) -> list[dict[str, Any]]:
     parts = []
     for index, given in enumerate(content):
+        if (picture := picture_part(given, f"{where}.content[{index}]")) is not None:
+            parts.append(picture)
+            continue
         part = {"type": "text", "text": given} if isinstance(given, str) else _as_dict(given)
         if part.get("type") in ("refusal", "input_text", "output_text"):
             part = {"type": "text", "text": part.get("text", part.get("refusal"))}
         if part.get("type", "text") != "text" or not isinstance(part.get("text"), str):
             raise TypeError(
-                f"{where}.content[{index}] is not text, which is all that the model is shown: its type is "
+                f"{where}.content[{index}] is not text or a picture: its type is "
                 f"{part.get('type')!r:.40}. Write a part as {{'type': 'text', 'text': ...}}"
             )
-        parts.append(part)
+        parts.append({"type": "text", **part})
     return parts
 
 

@@ -32,7 +32,8 @@ from .engine.budget import CacheBudget
 from .engine.loop import StepLoop
 from .engine.statistics import Statistics
 from .labels import doubt_about
-from .models.loading import digest_of
+from .models.loading import digest_of, load_vision
+from .models.vision import Vision
 from .options import Options
 from .procedures import Procedure, start
 from .progress import progress_bar
@@ -99,14 +100,23 @@ class Generator:
         self.vocabulary = parts.vocabulary
         self.max_context = parts.max_context
         self.fallback_reason = parts.fallback_reason
+        vision = self._vision = load_vision(
+            parts.model, tokenizer, model_options or {}, parts.fallback_reason
+        )
+        if isinstance(vision, Vision):
+            weakref.finalize(self, vision.close)
+            if tokenizer is None or tokenizer is vision.processor:
+                self.tokenizer = vision.tokenizer
         self._encoder = PromptEncoder(
-            parts.tokenizer, parts.num_input_tokens, parts.max_context, parts.context_fix
+            self.tokenizer, parts.num_input_tokens, parts.max_context, parts.context_fix
         )
         self._loop = StepLoop(parts.engine)
         self._attempts = Attempts(self._loop, parts.vocabulary, parts.max_context)
         self._compiler = Compiler(parts.vocabulary)
         self.thinking = markers_of(parts.vocabulary, getattr(parts.tokenizer, "chat_template", None))
-        self._answerer = Answerer(self._attempts, self._encoder, self._compiler, self.thinking, jump_forward)
+        self._answerer = Answerer(
+            self._attempts, self._encoder, self._compiler, self.thinking, jump_forward, vision
+        )
         weakref.finalize(self, self._compiler.close)
 
     @property
@@ -260,6 +270,7 @@ class Generator:
             "weights": digest_of(self.model, self.tokenizer),
             "max_context": self.max_context,
             "jump_forward": self.jump_forward,
+            **({"pictures": self._vision.settings} if isinstance(self._vision, Vision) else {}),
         }
 
     def statistics(self, *, reset: bool = False) -> Statistics:
@@ -284,6 +295,8 @@ class Generator:
         """Fail the requests that are unfinished, and end the generator's threads and processes."""
         self._loop.close()
         self._compiler.close()
+        if isinstance(self._vision, Vision):
+            self._vision.close()
 
     def check_open(self) -> None:
         """Raises if the generator has been closed, or has stopped."""

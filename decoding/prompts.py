@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from .chat_template import Chat, ChatTemplate
 from .chats import Message, is_message, plain_messages, text_of
 from .options import Options
+from .pictures import has_pictures
 
 Prompt: TypeAlias = str | Sequence[Any]
 """A text, chat messages, or token ids. A checker can infer nothing narrower for a list of messages."""
@@ -35,7 +36,10 @@ def as_messages(prompt: Any) -> list[Message] | None:
 
 def last_user_text(prompt: Any) -> str:
     """What quoted values come from, when no source is given."""
-    texts = [text_of(each["content"]) for each in as_messages(prompt) or () if each["role"] == "user"]
+    contents = [each["content"] for each in as_messages(prompt) or () if each["role"] == "user"]
+    if contents and has_pictures(contents[-1]):
+        raise ValueError("values are quoted from a text, not from a picture: pass source=, or do not quote")
+    texts = list(map(text_of, contents))
     if not texts or not isinstance(texts[-1], str):
         raise ValueError("the constraint has quoted values, and the prompt has no user's text: pass source=")
     return texts[-1]

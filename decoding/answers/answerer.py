@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ...grammars import Grammar
-from ..chats import is_begun, text_of
+from ..chats import Message, is_begun, text_of
 from ..compiling import Compiled, Compiler
 from ..labels import as_taught, shares
+from ..models.vision import Seen, Vision
 from ..options import Options
+from ..pictures import pictures_in
 from ..procedures import Procedure, wait
-from ..prompts import PromptEncoder, as_messages, last_user_text
+from ..prompts import PromptEncoder, PromptTooLongError, as_messages, last_user_text
 from ..results import Classification, Result
 from ..sampling import Sampling
 from ..thinking import Markers
@@ -30,6 +33,8 @@ class Answerer:
     compiler: Compiler
     thinking: Markers
     jumps: bool
+    vision: Vision | str
+    """Or why the model cannot be shown pictures."""
 
     def answer(
         self,
@@ -41,11 +46,14 @@ class Answerer:
         listener: Listener | None = None,
     ) -> Procedure[Result]:
         messages = reasoning = compiled = None
+        seen: list[Seen] = []
+        held = ExitStack()
 
         def ask(prompt: Any) -> Procedure[Asker]:
             nonlocal reasoning
             tokens = self.encoder.encode(prompt, options, getattr(compiled, "reader", None))
             asker = Asker(self.attempts, caller, tokens, options.sampling, sample_index, self.jumps)
+            asker = self._showing(asker, seen)
             if options.think:
                 asker, reasoning = yield from think(
                     asker, self.thinking, options.think, self.encoder.encode_markup
@@ -68,20 +76,24 @@ class Answerer:
                 source = last_user_text(prompt) if options.source is None else options.source
                 quoting = compiled.with_source(source, "piece" if options.is_piece else "answer")
                 compiled = self.compiler.compile_here(quoting)
+            seen += yield from self._look(messages, caller, held)
             answering = Answering(
                 (yield from ask(prompt)), compiled, options, ask_again if messages else None, listener
             )
             result = yield from answering.result()
         except Exception as error:  # it keeps its traceback
             return Result(error=error)
+        finally:
+            held.close()
         return result if reasoning is None else replace(result, reasoning=reasoning)
 
     def classify(
         self, prompt: Any, labels: list[str], sampling: Sampling, caller: Hashable
     ) -> Procedure[Classification]:
-        vocabulary = self.attempts.vocabulary
+        vocabulary, held = self.attempts.vocabulary, ExitStack()
         try:
-            asker = Asker(self.attempts, caller, self.encoder.encode(prompt), sampling)
+            seen = yield from self._look(as_messages(prompt), caller, held)
+            asker = self._showing(Asker(self.attempts, caller, self.encoder.encode(prompt), sampling), seen)
             spelled = [
                 self.encoder.encode_answer(text, vocabulary.size) for text in as_taught(labels, prompt)
             ]
@@ -91,6 +103,33 @@ class Answerer:
             probabilities, mass = shares(logprobs)
         except Exception as error:  # as above
             return Classification(None, {}, 0.0, error)
+        finally:
+            held.close()
         return Classification(
             labels[logprobs.index(max(logprobs))], dict(zip(labels, probabilities, strict=True)), mass
+        )
+
+    def _look(
+        self, messages: list[Message] | None, caller: Hashable, held: ExitStack
+    ) -> Procedure[list[Seen]]:
+        if not (pictures := pictures_in(messages or ())):
+            return []
+        if isinstance(self.vision, str):
+            raise ValueError(f"the prompt has a picture, but {self.vision}")
+        return (yield from wait(held.enter_context(self.vision.looking_at(pictures, caller))))
+
+    def _showing(self, asker: Asker, seen: list[Seen]) -> Asker:
+        """Different pictures have the same tokens, so their digests salt the cache."""
+        if not seen or isinstance(self.vision, str):
+            return asker
+        tokens, overlay = self.vision.placed(asker.prompt, seen)
+        if len(tokens) >= self.attempts.max_context:
+            raise PromptTooLongError(
+                f"with its pictures the prompt has {len(tokens):,} tokens, which leaves no room for an "
+                f"answer in the context of {self.attempts.max_context:,}: show fewer, or give the "
+                "processor a smaller size"
+            )
+        salt = "\0".join(["", *(each.digest for each in seen), asker.sampling.cache_salt or ""])
+        return replace(
+            asker, prompt=tokens, overlay=overlay, sampling=replace(asker.sampling, cache_salt=salt)
         )

@@ -14,7 +14,7 @@ from functools import partial
 from ...grammars import Matcher, Vocabulary
 from ..engine.loop import StepLoop
 from ..engine.scores import Scores
-from ..engine.sequence import Sequence, Timings, noise_key
+from ..engine.sequence import Overlay, Sequence, Timings, noise_key
 from ..engine.text import Text
 from ..procedures import cancellable, resolve
 from ..prompts import PromptTooLongError
@@ -72,6 +72,7 @@ class Asker:
     sampling: Sampling
     sample_index: int = 0
     jumps: bool = True
+    overlay: Overlay | None = None
     arrival: float = field(default_factory=time.perf_counter)
 
     def write(
@@ -119,6 +120,7 @@ class Asker:
             jumps=self.jumps,
             scores=scores,
             timings=Timings(self.arrival),
+            overlay=self.overlay,
         )
 
 

@@ -6,8 +6,11 @@ import hashlib
 import os
 import time
 from array import array
+from bisect import bisect_left
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+
+import torch
 
 from ...grammars import Matcher
 from ...overlap.lookahead import UNCONSTRAINED
@@ -26,6 +29,18 @@ class Timings:
     last_token: float = 0.0
 
 
+@dataclass(frozen=True, slots=True)
+class Overlay:
+    """Embeddings that take the place of some tokens' own, as a picture's do."""
+
+    positions: list[int]
+    embeddings: torch.Tensor
+
+    def between(self, start: int, end: int) -> tuple[list[int], torch.Tensor]:
+        inside = slice(bisect_left(self.positions, start), bisect_left(self.positions, end))
+        return self.positions[inside], self.embeddings[inside]
+
+
 @dataclass(eq=False)
 class Sequence:
     """Belongs to the step loop from when it is added until `on_finish`."""
@@ -42,6 +57,8 @@ class Sequence:
     on_tokens: Callable[[int], None] | None = None
     """Given the number of tokens that are final."""
     on_finish: Callable[[Sequence], None] | None = None
+    overlay: Overlay | None = None
+    """The tokens do not show it, so `sampling.cache_salt` must."""
 
     slot: int = UNCONSTRAINED
     table: BlockTable = field(default_factory=BlockTable)

@@ -4,14 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+import transformers
+from transformers import AutoModelForCausalLM, AutoTokenizer, PretrainedConfig
 
 from .packing import pack_weights, readable
+from .vision import FAMILIES, Vision
 
+_HUB_OPTIONS = (
+    "revision",
+    "token",
+    "cache_dir",
+    "trust_remote_code",
+    "local_files_only",
+    "subfolder",
+    "gguf_file",
+)
 _UNLIMITED_CONTEXT = 1 << 20
 _CONTEXT_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
 
@@ -46,7 +58,9 @@ def load_model(
         raise ValueError(f"unknown dtype {dtype!r}: use 'float32', 'bfloat16' or 'float16'")
     # Half precision is several times slower than float32 on most CPUs.
     default = torch.float32 if torch_device.type == "cpu" else "auto"
-    model = _from_pretrained(AutoModelForCausalLM, "model", source, {"dtype": dtype or default, **options})
+    model = _from_pretrained(
+        _model_class(source, options), "model", source, {"dtype": dtype or default, **options}
+    )
     if torch_device.type == "cpu" and dtype is None and not options.keys() & {"dtype", "device_map"}:
         pack_weights(model)
     return model if "device_map" in options or model.device == torch_device else model.to(torch_device)
@@ -58,23 +72,48 @@ def load_tokenizer(tokenizer: Any, source: Any, options: dict[str, Any]) -> Any:
             return _from_pretrained(AutoTokenizer, "tokenizer", tokenizer, {})
         if not hasattr(tokenizer, "apply_chat_template"):
             raise TypeError(f"expected a transformers tokenizer or its name, not {type(tokenizer).__name__}")
-        return tokenizer
+        return tokenizer.tokenizer if _is_processor(tokenizer) else tokenizer
     if isinstance(source, torch.nn.Module):
         source = getattr(source, "name_or_path", "")
         if not source:
             raise ValueError("this model does not say where it came from: use Generator(model, tokenizer)")
-    shared = (
-        "revision",
-        "token",
-        "cache_dir",
-        "trust_remote_code",
-        "local_files_only",
-        "subfolder",
-        "gguf_file",
-    )
-    return _from_pretrained(
-        AutoTokenizer, "tokenizer", source, {k: options[k] for k in shared if k in options}
-    )
+    return _from_pretrained(AutoTokenizer, "tokenizer", source, _hub_options(options))
+
+
+def load_vision(model: Any, given: Any, options: dict[str, Any], no_pages: str | None) -> Vision | str:
+    """Or why the model cannot be shown pictures. `given` is what the caller passed as the tokenizer."""
+    if getattr(getattr(model, "config", None), "model_type", None) not in FAMILIES:
+        return (
+            f"only vision models of the types {' and '.join(FAMILIES)} can be shown one: "
+            "use one such as HuggingFaceTB/SmolVLM-256M-Instruct"
+        )
+    if no_pages is not None:
+        return f"pictures need the paged cache, which this model cannot use: {no_pages}"
+    if _is_processor(given):
+        return Vision(model, given)
+    try:
+        processor = transformers.AutoProcessor.from_pretrained(model.name_or_path, **_hub_options(options))
+    except (OSError, ValueError, ImportError) as error:  # the model can still answer text
+        cause = str(error).strip().partition("\n")[0]
+        return f"no processor can be loaded ({cause}): install pillow, or use Generator(model, processor)"
+    return Vision(model, processor) if _is_processor(processor) else "the model has no processor for images"
+
+
+def _is_processor(value: Any) -> bool:
+    return hasattr(value, "image_processor") and hasattr(value, "tokenizer")
+
+
+def _hub_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in _HUB_OPTIONS if name in options}
+
+
+def _model_class(source: str | os.PathLike[str], options: dict[str, Any]) -> Any:
+    if not os.fspath(source).lower().endswith(".gguf") and "gguf_file" not in options:
+        with suppress(OSError, ValueError):  # loading the model reports it
+            config, _ = PretrainedConfig.get_config_dict(os.fspath(source), **_hub_options(options))
+            if config.get("model_type") in FAMILIES:
+                return transformers.AutoModelForImageTextToText
+    return AutoModelForCausalLM
 
 
 def _from_pretrained(loader: Any, what: str, source: str | os.PathLike[str], options: dict[str, Any]) -> Any:

@@ -20,6 +20,7 @@ from .attention import Attention, GatheredAttention, Shape
 from .direct import DirectPass
 from .storage import Storage
 from .views import private_view
+from .vision import inputs_of
 
 _NAME = "maskahead"
 
@@ -138,19 +139,20 @@ class PagedRunner:
             self.storage.copy_pages(*upload(batch.copies).unbind(1))
         step, position_ids, keep = _Step(self, rows), upload(positions), upload(wanted or [0])
         if self._direct is None or self._direct.is_hooked:
-            return self._stock_pass(input_ids, position_ids, keep, step)[: len(wanted)]
+            inputs = inputs_of(self._model, input_ids, rows)
+            return self._stock_pass(inputs, position_ids, keep, step)[: len(wanted)]
         states = self._direct.hidden_states(input_ids, position_ids, keep, step.attend)[: len(wanted)]
         if batch.may_leave_head and states.is_cpu and (head := self._direct.divisible_head) is not None:
             return PendingLogits(states, head)
         return self._direct.head(states)
 
     def _stock_pass(
-        self, tokens: torch.Tensor, positions: torch.Tensor, keep: torch.Tensor, step: _Step
+        self, inputs: dict[str, torch.Tensor], positions: torch.Tensor, keep: torch.Tensor, step: _Step
     ) -> torch.Tensor:
         # In early releases of transformers 5, some layers read a token's position from `cache_position`.
         optional = {"logits_to_keep": keep, "cache_position": positions}
         output = self._model(
-            input_ids=tokens[None],
+            **inputs,
             position_ids=positions[None],
             use_cache=False,
             paged_step=step,

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from ..pictures import Picture, as_picture, content_of
 from .arguments import is_missing, plain
 
 _FIELD = re.compile(r"\{([^\W\d]\w*)((?:[.\[!:][^{}\s]+)?)\}")
@@ -38,13 +39,32 @@ class Template:
                     f"the prompt has {{{name}}}, which is not a parameter: did you mean {{{close[0]}}}?"
                 )
 
-    def fill(self, arguments: Mapping[str, Any]) -> str:
-        def value(field: re.Match[str]) -> str:
-            return _as_text(arguments[field[1]]) if field[1] in self._used else field[0]
-
+    def fill(self, arguments: Mapping[str, Any]) -> str | list[dict[str, Any]]:
+        """Pictures that the text leaves out come before it, which is where vision models expect them."""
+        pictures = {name: _pictures(value) for name, value in arguments.items()}
+        pieces: list[str | Picture] = [picture for name in self._unused for picture in pictures[name]]
+        start = 0
+        for field in _FIELD.finditer(self._text):
+            if field[1] in self._used:
+                value: Sequence[str | Picture] = pictures[field[1]] or [_as_text(arguments[field[1]])]
+                pieces += [self._text[start : field.start()], *value]
+                start = field.end()
+        pieces.append(self._text[start:])
         is_lone = len(self._parameters) == 1
-        rest = [("" if is_lone else f"{name}: ") + _as_text(arguments[name]) for name in self._unused]
-        return "\n\n".join(filter(None, [_FIELD.sub(value, self._text), "\n".join(rest)]))
+        rest = "\n".join(
+            ("" if is_lone else f"{name}: ") + _as_text(arguments[name])
+            for name in self._unused
+            if not pictures[name]
+        )
+        has_text = any(piece for piece in pieces if isinstance(piece, str))
+        return content_of([*pieces, "\n\n" if has_text and rest else "", rest])
+
+
+def _pictures(value: Any) -> list[Picture]:
+    """Those of an argument that is a picture, or a list of nothing else."""
+    items = value if isinstance(value, list | tuple) else [value]
+    pictures = [picture for item in items if (picture := as_picture(item)) is not None]
+    return pictures if len(pictures) == len(items) else []
 
 
 def _as_text(value: Any) -> str:
@@ -56,6 +76,8 @@ def _as_text(value: Any) -> str:
 
 def _known(value: Any) -> Any:
     """What Pydantic cannot write, as something that it can."""
+    if as_picture(value) is not None:
+        raise TypeError("a picture must be an argument of its own, or in a list of pictures")
     if (data := plain(value)) is not value:
         return _in_order(data)
     text = str(value)

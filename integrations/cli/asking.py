@@ -17,19 +17,27 @@ from .reporting import UsageError
 from .text_files import FileError
 
 
-def columns_of(field: str | None, id: str | None, text: str | None, source: str | None) -> Columns:
+def columns_of(
+    field: str | None, id: str | None, text: str | None, source: str | None, pictures: list[str]
+) -> Columns:
     if text is None:
+        if pictures:
+            raise UsageError(
+                "--picture names a column of the template, as in --template '{scan} What is it?'"
+            )
         if source is not None:
             raise UsageError("--source picks a column of --template. Without one, the prompt is the source")
         return Columns((field,) if field else USUAL_NAMES, id)
-    template = Template(text)
+    template = Template(text, tuple(pictures))
     if field is not None:
         raise UsageError("--template names its own columns: leave out --field")
     if not template.names:
         raise UsageError("--template needs a column's name in braces, as in 'Translate: {text}'")
-    if source is not None and source not in template.names:
-        raise UsageError(f"--source is {source!r}, and the template has only {list(template.names)}")
-    return Columns((source or template.names[0],), id, template)
+    for flag, name in [("--source", source), *(("--picture", name) for name in pictures)]:
+        if name is not None and name not in template.names:
+            raise UsageError(f"{flag} is {name!r}, and the template has only {list(template.names)}")
+    texts = [name for name in template.names if name not in pictures]
+    return Columns((source or (texts or template.names)[0],), id, template)
 
 
 def read_examples(
@@ -105,7 +113,9 @@ class Asking:
             prompt = text if isinstance(row.prompt, str) else [*earlier, {**last, "content": text}]
             return self._question(examples, replace(row, prompt=prompt, cells=cells))
 
-        source = as_text(row.cells[name]) if template else last.get("content")
+        source = (
+            as_text(row.cells[name]) if template and name not in template.pictures else last.get("content")
+        )
         prompt = partial(self._prompt, examples, row.prompt)
         return Question(prompt, source if isinstance(source, str) else None, about)
 

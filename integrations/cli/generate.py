@@ -70,6 +70,9 @@ def generate(
     source: Annotated[
         str | None, _prompt("The template's column to quote from or cut up, if it is not the first.")
     ] = None,
+    pictures: Annotated[
+        list[str] | None, _prompt("A column of the template that names a picture's file.", "--picture")
+    ] = None,
     system: Annotated[str | None, _prompt("An instruction to put before every prompt.")] = None,
     examples: Annotated[str | None, _prompt("A file like the input, with one more column: answer.")] = None,
     labels: Annotated[
@@ -151,7 +154,7 @@ def generate(
         if retries and kind != "type":
             raise UsageError("--retries needs a type with validators, as in --schema models.py:Order")
         enforced = grammar_of(given, sampling)
-        columns = columns_of(field, id, template, source)
+        columns = columns_of(field, id, template, source, pictures or [])
         rows = _prompt_rows(prompts, input, format, columns, encoding)
         instruction = "\n\n".join(filter(None, [system, label_meanings(labels or [], given)]))
         shown = [] if examples is None else read_examples(examples, columns, encoding, given)
@@ -195,7 +198,7 @@ def _prompt_rows(
     if prompts and path is not None:
         raise UsageError("give prompts as arguments or with --input, not both")
     if prompts:
-        if os.path.isfile(prompts[0]):
+        if os.path.isfile(prompts[0]) and not (columns.template and columns.template.pictures):
             warn(f"the prompt is the name {prompts[0]!r} itself: to read that file, use --input")
         if len(columns.required) > (columns.template is not None):
             raise UsageError("--id, and a template of several columns, need a file: give it with --input")
@@ -241,5 +244,5 @@ def _print_prompts(rows: list[PromptRow], questions: list[Question | Exception],
         )
         record = {"index": index, **({} if row.id is None else {"id": row.id}), **sent}
         sys.stdout.buffer.write(
-            json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+            json.dumps(record, ensure_ascii=False, default=repr).encode(errors="backslashreplace") + b"\n"
         )

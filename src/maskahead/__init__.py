@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .decoding.tasks.jobs.running import run_job as run_job
     from .decoding.engine.budget import CacheBudget as CacheBudget
     from .decoding.generator import Generator as Generator
+    from .decoding.pictures import Picture as Picture
     from .decoding.results import Chunk as Chunk
     from .decoding.results import Classification as Classification
     from .decoding.results import Field as Field
@@ -63,6 +64,7 @@ _HOMES = {
     "MaskPool": "overlap.pool",
     "Matcher": "grammars",
     "MatcherError": "grammars",
+    "Picture": "decoding.pictures",
     "Quoted": "grammars.types",
     "Reply": "grammars.tags",
     "Result": "decoding.results",

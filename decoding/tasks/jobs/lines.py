@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from ....grammars import Grammar, GrammarError, MatcherError, UnsatisfiableError
 from ...labels import value_of
+from ...pictures import as_picture
 from ...prompts import PromptTooLongError
 from ...results import Field, Note, Result
 
@@ -25,11 +26,17 @@ _OUR_ERRORS = {
 
 
 def digest(value: Any, replacing: tuple[str, str] | None = None) -> str:
-    text = json.dumps(value, default=lambda other: other.tolist() if hasattr(other, "tolist") else str(other))
+    text = json.dumps(value, default=_digestible)
     if replacing is not None:
         old, new = (json.dumps(each)[1:-1] for each in replacing)
         text = text.replace(old, new)
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def _digestible(value: Any) -> Any:
+    if (picture := as_picture(value)) is not None:
+        return {"picture": picture.digest}
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def encode(index: int, id: Any, result: Result, key: str, settings: dict[str, Any]) -> bytes:

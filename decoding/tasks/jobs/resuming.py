@@ -24,6 +24,7 @@ from .lines import Line, digest, was_refused_by_a_validator
 
 _DIGESTS = {
     "weights": "the model's weights or chat template have changed",
+    "pictures": "the settings of the pictures' processor have changed",
     "constraint": "the constraint has changed",
     "form": "the description of the answer's form has changed",
 }

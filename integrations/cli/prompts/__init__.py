@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from ..text_files import UNDECODED_CAUSE, FileError, read_rough_text, warn_about
@@ -27,7 +28,7 @@ _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{|\[ *\n\s*["\[])')
 def read_prompts(
     path: str, columns: Columns | None = None, *, format: str | None = None, encoding: str | None = None
 ) -> list[PromptRow]:
-    columns = columns or Columns()
+    columns = replace(columns or Columns(), folder=str(Path(path).parent))
     has_field = columns.names != USUAL_NAMES and columns.template is None
     needs_columns = has_field or len(columns.required) > (columns.template is not None)
     text = read_rough_text(path, encoding)
@@ -52,6 +53,8 @@ def read_prompts(
     if all(row.error for row in rows):
         raise FileError(path, f"{rows[0].error} (and no other row can be read)", rows[0].line)
     for name in columns.template.names if columns.template else ():
+        if columns.template and name in columns.template.pictures:
+            continue
         if empty := [row.line for row in rows if not row.error and not as_text(row.cells[name]).strip()]:
             remark = (
                 f"{name!r} is empty in {len(empty)} rows, of which this is the first: its place stays blank"

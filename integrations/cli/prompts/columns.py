@@ -7,8 +7,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from ....decoding.pictures import Picture, content_of
 from ..text_files import UNDECODED_CAUSE, is_undecoded
 from .rows import PromptRow, checked_row
 
@@ -21,13 +23,17 @@ class Template:
     """A prompt with `{column}` in it. Other braces are text, and so is everything in a cell."""
 
     text: str
+    pictures: tuple[str, ...] = ()
+    """The columns that name a picture's file."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(_PLACE.findall(self.text)))
 
-    def fill(self, cells: Mapping[str, Any]) -> str:
-        return _PLACE.sub(lambda place: as_text(cells[place[1]]), self.text)
+    def fill(self, cells: Mapping[str, Any]) -> Any:
+        """A text, or content parts where cells are pictures."""
+        pieces = [cells[piece] if at % 2 else piece for at, piece in enumerate(_PLACE.split(self.text))]
+        return content_of(piece if isinstance(piece, Picture) else as_text(piece) for piece in pieces)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,8 @@ class Columns:
     template: Template | None = None
     others: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
+    folder: str = ""
+    """Where the file is, and so the pictures that it names."""
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -53,7 +61,21 @@ class Columns:
             is_filled = any(as_text(cells[name]).strip() for name in self.template.names)
             prompt = self.template.fill(cells) if is_filled else None
         error = UNDECODED_CAUSE if is_undecoded(as_text(cells)) else None
-        return replace(checked_row(line, prompt, id, error), cells=cells)
+        row = replace(checked_row(line, prompt, id, error), cells=cells)
+        if row.error or self.template is None or not self.template.pictures:
+            return row
+        try:
+            cells = cells | {
+                name: self._picture(name, as_text(cells[name])) for name in self.template.pictures
+            }
+        except ValueError as fault:
+            return checked_row(line, None, id, str(fault))
+        return replace(row, prompt=[{"role": "user", "content": self.template.fill(cells)}], cells=cells)
+
+    def _picture(self, name: str, cell: str) -> Picture:
+        if not cell.strip():
+            raise ValueError(f"{name!r} is empty, and must name a picture's file")
+        return Picture(cell if "://" in cell or cell.startswith("data:") else Path(self.folder, cell))
 
     def lone_row(self, line: int, value: Any) -> PromptRow:
         """For a line of text or a JSON string. It can fill a template that has one place."""
