@@ -9,7 +9,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from concurrent.futures import Future
-from contextvars import copy_context
+from contextlib import suppress
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import TypeVar
 
@@ -20,6 +21,9 @@ T = TypeVar("T")
 
 _workers = Workers("maskahead-await", max_per_key=1)  # a scope's calls run in order
 
+AWAITING_LOOP: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("maskahead_loop", default=None)
+"""Inside a call, the event loop that awaits it."""
+
 
 async def submitted(submit: Callable[[], Future[T]]) -> T:
     """For a call that gives a future. No thread is held while that is pending."""
@@ -27,7 +31,7 @@ async def submitted(submit: Callable[[], Future[T]]) -> T:
     def procedure() -> Procedure[T]:
         return (yield from wait(context.run(submit)))
 
-    context = copy_context()
+    context = _context()
     return await asyncio.wrap_future(start(procedure(), asyncio.get_running_loop(), here=False))
 
 
@@ -58,4 +62,11 @@ async def iterated(make: Callable[[], Iterator[T]]) -> AsyncGenerator[T, None]:
 
 
 def _in_scope(scope: Scope, call: Callable[[], T]) -> Future[T]:
-    return _workers.submit(partial(copy_context().run, scope.run, call), scope)
+    return _workers.submit(partial(_context().run, scope.run, call), scope)
+
+
+def _context() -> Context:
+    context = copy_context()
+    with suppress(RuntimeError):  # a stream may be closed after its loop has ended
+        context.run(AWAITING_LOOP.set, asyncio.get_running_loop())
+    return context

@@ -58,7 +58,8 @@ class Chat(NamedTuple):
             raise ValueError(
                 "the model cannot think before an answer that has begun: leave out one or the other"
             )
-        enforced = constraint if isinstance(constraint, ToolsGrammar) else None
+        parts = getattr(constraint, "parts", [constraint])
+        enforced = next((part for part in parts if isinstance(part, ToolsGrammar)), None)
         tools = enforced if options.tools is None else options.tools or None
         return cls(messages, variables, tools, enforced and enforced.family)
 

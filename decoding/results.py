@@ -93,6 +93,8 @@ class Result(Generic[T_co]):
     """By JSON pointer, if they were asked for."""
     probabilities: dict[Any, float] = field(default_factory=dict, repr=False)
     """With the fields of an answer whose labels were ranked: each label's share, likeliest first."""
+    turns: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    """After a tool loop: the calls and their results, as chat messages."""
 
 
 class GenerationWarning(UserWarning):

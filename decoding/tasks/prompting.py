@@ -47,6 +47,8 @@ class Prompter:
     """The name of the parameter that holds the text. By default it is the first argument that is one."""
     labels: Mapping[Any, str]
     thinking: Markers | None
+    calls: Grammar | None = None
+    """Of a tool loop, for the examples whose answer is a `Reply`."""
 
     def __post_init__(self) -> None:
         function = self.function
@@ -72,7 +74,10 @@ class Prompter:
             for example in self.examples:
                 args, kwargs = Binder(self.signature, is_method, {}).call(example.given)
                 self.signature.bind(*[None] * is_method, *args, **kwargs)
-            answers = [spelled(example.answer, grammar) for example in self.examples]
+            answers = [
+                spelled(each.answer, (self.calls or grammar) if isinstance(each.answer, Reply) else grammar)
+                for each in self.examples
+            ]
             labels = [(spelled(label, grammar, "a label"), told) for label, told in self.labels.items()]
             self._resolved = grammar, answers, meanings_of(labels)
         return self._resolved

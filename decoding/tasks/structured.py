@@ -20,6 +20,7 @@ from ..options import Options
 from ..progress import progress_bar
 from ..results import Chunk, GenerationError, GenerationWarning, Result
 from .arguments import Binder, rows_of
+from .calling import Toolbox
 from .jobs.files import read_job
 from .jobs.lines import restore
 from .jobs.resuming import Job, spellings_of
@@ -56,6 +57,8 @@ def structured(
     source: str | None = None,
     labels: Mapping[Any, str] | None = None,
     chunk_tokens: int | None = None,
+    tools: Iterable[Any] | None = None,
+    max_turns: int = 8,
     **sampling: Any,
 ) -> Decorator:
     """Have `generator` answer a function's calls. The function's body never runs.
@@ -63,23 +66,38 @@ def structured(
     `prompt` replaces the docstring: a template, or a function of the same arguments. `examples` are (input,
     answer) pairs, or with `think` (input, reasoning, answer). `describe` adds the form of the answer to
     `system`, and `labels` says what each label means. `source` names the argument that is quoted from, and
-    that `chunk_tokens` cuts into pieces. The other options are as for `generate`, except that loops are left
-    and labels are ranked.
+    that `chunk_tokens` cuts into pieces. `tools` are functions that the model may have run before it answers,
+    in at most `max_turns` turns. The other options are as for `generate`, except that loops are left and
+    labels are ranked.
     """
     if not hasattr(generator, "submit"):
         raise TypeError(f"write @structured(llm), where llm is a Generator, not a {type(generator).__name__}")
     checked = Options.of(sampling)
     options = {"leave_loops": True, "rank": checked.sampling.may_rank, **sampling}
     shown = _examples(examples, checked.think > 0)
+    toolbox = Toolbox(tools, generator.tool_family, max_turns) if tools else None
 
     def decorate(function: Callable[P, Any], /) -> StructuredFunction[P, Any, Any]:
         thinking = generator.thinking if checked.think else None
-        prompter = Prompter(function, constraint, system, shown, prompt, source, labels or {}, thinking)
+        prompter = Prompter(
+            function,
+            constraint,
+            system,
+            shown,
+            prompt,
+            source,
+            labels or {},
+            thinking,
+            toolbox and toolbox.calls,
+        )
 
         @functools.cache
         def task(*, fields: bool = False) -> Task:
             own = {**options, "fields": True} if fields else options
             grammar = grammar_of(prompter.resolve({})[0], own)
+            if toolbox is not None:
+                own = {**own, "tools": toolbox.calls}
+                return Task(generator, grammar, own, describe, chunk_tokens, toolbox.loop(grammar, own))
             if isinstance(grammar, ToolsGrammar) and not describe:
                 own = {**own, "tools": ()}
             return Task(generator, grammar, own, describe, chunk_tokens)

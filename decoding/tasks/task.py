@@ -11,12 +11,14 @@ from typing import Any, Protocol
 
 from ...grammars import Grammar, Vocabulary, as_grammar
 from ...grammars.schema import JsonGrammar
+from ..chats import Message
 from ..options import Options
 from ..procedures import Procedure, gather, start
 from ..prompts import Prompt
 from ..results import Chunk, Result
 from ..sampling import check_whole
 from ..thinking import Markers
+from .calling import ToolLoop
 from .documents import merged, pieces_of
 
 
@@ -26,6 +28,8 @@ class Model(Protocol):
     vocabulary: Vocabulary
     thinking: Markers
 
+    @property
+    def tool_family(self) -> str: ...
     def submit(
         self, prompt: Prompt, constraint: Any = None, *, caller: Hashable = None, **options: Any
     ) -> Future[Result]: ...
@@ -75,11 +79,14 @@ class Task:
     options: dict[str, Any]
     describes: bool = False
     chunk_tokens: int | None = None
+    tool_loop: ToolLoop | None = None
 
     def __post_init__(self) -> None:
         Options.of(self.options)
         if self.chunk_tokens is not None:
             check_whole("chunk_tokens", self.chunk_tokens, 16)
+            if self.tool_loop is not None:
+                raise ValueError("with chunk_tokens, each piece would run the tools again: leave out one")
             if not isinstance(self.grammar, JsonGrammar):
                 raise ValueError(
                     "chunk_tokens needs a type or a schema, by which the pieces' answers are merged"
@@ -94,10 +101,12 @@ class Task:
     def submit(self, question: Question, caller: Hashable) -> Future[Result]:
         if self.chunk_tokens is not None:
             return start(self._in_pieces(question, self.chunk_tokens, caller), caller)
+        if self.tool_loop is not None:
+            return start(self.tool_loop.result(partial(self._next_turn, question, caller), caller), caller)
         return self._submit(question, caller)
 
     def stream(self, question: Question) -> Iterator[Chunk]:
-        if self.chunk_tokens is not None:
+        if self.chunk_tokens is not None or self.tool_loop is not None:
             return self._as_one_chunk(question)
         return self.model.stream(question.prompt(self.form), self.grammar, **self._options(question))
 
@@ -108,6 +117,12 @@ class Task:
     def _submit(self, question: Question, caller: Hashable, **changes: Any) -> Future[Result]:
         options = self._options(question) | changes
         return self.model.submit(question.prompt(self.form), self.grammar, caller=caller, **options)
+
+    def _next_turn(
+        self, question: Question, caller: Hashable, turns: list[Message], grammar: Grammar
+    ) -> Future[Result]:
+        prompt = [*question.prompt(self.form), *turns]
+        return self.model.submit(prompt, grammar, caller=caller, **self._options(question))
 
     def _in_pieces(self, question: Question, max_tokens: int, caller: Hashable) -> Procedure[Result]:
         source, about, encode = question.source, question.about, self.model.vocabulary.encode

@@ -47,6 +47,7 @@ def encode(index: int, id: Any, result: Result, key: str, settings: dict[str, An
         "reasoning": result.reasoning,
         "fields": {pointer: _field(each) for pointer, each in result.fields.items()},
         "probabilities": {_name(label): share for label, share in result.probabilities.items()},
+        "turns": result.turns,
         "notes": [dataclasses.asdict(note) for note in result.notes],
     }
     line = {
@@ -71,7 +72,9 @@ def restore(line: Line, grammar: Grammar | None) -> Result:
     notes = tuple(Note(**note) for note in line.get("notes", ()))
     if steered and not notes:  # version 1
         notes = (Note.of_steering(steered),)
-    result = Result(text, finish_reason=line["finish_reason"], steered=steered, notes=notes)
+    result = Result(
+        text, finish_reason=line["finish_reason"], steered=steered, notes=notes, turns=line.get("turns", [])
+    )
     if line["error"] is not None and not was_refused_by_a_validator(line, grammar):
         return dataclasses.replace(result, error=_error(line))
     try:

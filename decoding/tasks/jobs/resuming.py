@@ -26,6 +26,7 @@ _DIGESTS = {
     "weights": "the model's weights or chat template have changed",
     "pictures": "the settings of the pictures' processor have changed",
     "constraint": "the constraint has changed",
+    "tools": "the tools or max_turns have changed",
     "form": "the description of the answer's form has changed",
 }
 _CUT_OFF_IN_VERSION_1 = re.compile(r"the answer was cut off by max_tokens after (\d+) tokens")
@@ -45,6 +46,8 @@ class Job:
         """All that could change an answer, besides the prompt. Options at their defaults are left out."""
         task = self.task
         changed = {**Options.of(task.options).changed(), "chunk_tokens": task.chunk_tokens}
+        if "tools" in changed:
+            changed["tools"] = digest([changed["tools"], task.tool_loop and task.tool_loop.max_turns])
         constraint = {"constraint": _grammar_digest(task), "form": task.form and digest(task.form)}
         settings = {**task.model.identity(), **constraint, **changed}
         given = {name: value for name, value in settings.items() if value is not None}
