@@ -60,6 +60,10 @@ llama_cpp) install "$torch" transformers gguf==0.19.0 mistral-common sentencepie
 mlx_lm) install 'mlx[cpu]' mlx-lm==0.32.2 ;;
 tensorrt_llm) install "$torch" 'transformers==4.57.*' xgrammar==0.1.32 ;;  # what 1.2 pins; not itself
 ray) install "$torch" transformers 'ray[data]==2.61.0' ;;
+frameworks)
+    install "$torch" transformers xgrammar 'openai==3.76.*' 'instructor==1.18.*' 'pydantic-ai-slim[openai]==2.82.*' \
+        'langchain==1.7.*' 'langchain-openai==1.8.*' 'dspy==3.5.*'
+    ;;
 *) echo "unknown engine: $engine" >&2; exit 2 ;;
 esac
 finish

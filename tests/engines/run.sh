@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 folder=${ENGINES_DIR:-$PWD/build/engines}
-[ $# -gt 0 ] || set -- vllm vllm_server sglang llama_cpp mlx_lm ray tensorrt_llm
+[ $# -gt 0 ] || set -- vllm vllm_server sglang llama_cpp mlx_lm ray tensorrt_llm frameworks
 
 # The build's tools are kept too, so that only the C++ that has changed is compiled again.
 [ -x "$folder/builder/bin/python" ] || "${PYTHON:-python3}" -m venv "$folder/builder"
