@@ -12,7 +12,7 @@ from ..ir import rx
 from ..ir.markers import ANY_NAME, check_text, spelling_of
 from ..regex import merged, parse_python
 from ..runtime.explain import accepts
-from ..schema import LAYOUTS, Document, JsonGrammar, Layout, Options, snapshot
+from ..schema import LAYOUTS, Document, JsonGrammar, Layout, Options, Origin, json_schema, snapshot
 from .gbnf_macros import tokens
 from .llguidance_lexer import Word
 from .llguidance_regex import respelled
@@ -48,7 +48,8 @@ def inline_json(schema: Any, budget: Budget) -> JsonGrammar:
         limits=limits,
         layout=_layout(given, LAYOUTS["flexible" if is_flexible else "compact"].gap, budget),
     )
-    grammar = JsonGrammar(Document(snapshot(schema, limits), None, options), schema, None, str)
+    document = Document(snapshot(schema, limits), None, options)
+    grammar = JsonGrammar(document, schema, Origin(json_schema, None, str))
     budget.spend(8 + len(grammar.program()) // 128)
     return grammar
 

@@ -18,7 +18,7 @@ from .describe import describe_schema as describe_schema
 from .document import Document as Document
 from .document import snapshot as snapshot
 from .grammar import JsonGrammar as JsonGrammar
-from .grammar import Origin
+from .grammar import Origin as Origin
 from .grammar import SchemaReader as SchemaReader
 from .grammar import warn as warn
 from .layout import LAYOUTS as LAYOUTS
