@@ -11,7 +11,7 @@ BUILD := $(PIP) --no-build-isolation -C build-dir=$(VENV)/build -C cmake.define.
 BENCHMARKS ?= masks
 CSRC := $(shell find csrc -type f)
 
-.PHONY: demo test lint format fuzz benchmark sanitize test-lowest test-engines
+.PHONY: demo test lint format fuzz benchmark benchmark-gpu sanitize test-lowest test-engines
 
 demo: $(VENV)/.built
 	$(PY) examples/extract.py
@@ -36,6 +36,9 @@ fuzz: $(VENV)/.dev $(VENV)/.built
 
 benchmark: $(VENV)/.dev $(VENV)/.built
 	for name in $(BENCHMARKS); do $(PY) -m benchmarks.$$name || exit 1; done
+
+benchmark-gpu: $(VENV)/.dev $(VENV)/.built
+	$(PY) -m benchmarks.gpu $(ARGS)
 
 # The tests that drive the core, under AddressSanitizer with UndefinedBehaviorSanitizer, then ThreadSanitizer.
 sanitize: $(VENV)/.dev $(VENV)/.built

@@ -5,6 +5,8 @@ The main queue runs the model and the sampler. The side queue copies masks in be
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -49,6 +51,10 @@ class Device:
         """A few numbers as a tensor on the device, in the main queue's order."""
         return torch.from_numpy(np.array(values, dtype=dtype)).to(self.torch_device)
 
+    def varying_shapes(self) -> AbstractContextManager[None]:
+        """For a forward pass whose lengths differ from the last one's."""
+        return nullcontext()
+
     def record(self) -> Event:
         """The present end of the main queue."""
         return _Done()
@@ -82,6 +88,17 @@ class CudaDevice(Device):
     def upload(self, values: Any, dtype: type[np.generic] = np.int64) -> torch.Tensor:
         pinned = torch.from_numpy(np.array(values, dtype=dtype)).pin_memory()
         return pinned.to(self.torch_device, non_blocking=True)
+
+    @contextmanager
+    def varying_shapes(self) -> Iterator[None]:
+        """cuDNN's attention would make a new plan for each new length, which is at every step."""
+        was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        try:
+            yield
+        finally:
+            if was_enabled:  # or of two threads, the one that leaves last could leave it off
+                torch.backends.cuda.enable_cudnn_sdp(True)
 
     def record(self) -> Event:
         event: Event = torch.cuda.current_stream(self.torch_device).record_event()

@@ -21,12 +21,11 @@ from torch.utils._pytree import tree_map_only
 # float16 holds a bfloat16 exactly, unless it is huge or below 2**-17. A tiny one moves by at most 2**-25.
 _MAX_ERROR = 2.0**-25
 _MAX_INEXACT_SHARE = 1 / 64
-# The operator itself. Its wrapper searches the arguments in Python, which costs as much as a small product.
-_multiply = torch.ops.quantized.linear_dynamic_fp16.default._op
 
 
 class PackedWeight(torch.Tensor):
     _packed: Any
+    _multiply: Any
     _inexact: tuple[torch.Tensor, torch.Tensor]
     """The places and true values of the weights that float16 rounds."""
     _plain: torch.Tensor | None
@@ -37,9 +36,10 @@ class PackedWeight(torch.Tensor):
         """None if 16 bits would lose something."""
         plain = weight.detach().contiguous()
         flat = plain.view(-1)
-        places = (flat.half() != flat).nonzero()[:, 0]
-        if len(places) > _MAX_INEXACT_SHARE * len(flat):
+        is_inexact = flat.half() != flat
+        if is_inexact.count_nonzero() > _MAX_INEXACT_SHARE * len(flat):
             return None
+        places = is_inexact.nonzero()[:, 0]
         values = flat[places]
         if not ((values.half() - values).abs() <= _MAX_ERROR).all():
             return None
@@ -47,6 +47,8 @@ class PackedWeight(torch.Tensor):
             cls, plain.shape, dtype=plain.dtype, device=plain.device, requires_grad=weight.requires_grad
         )
         self._packed = torch.ops.quantized.linear_prepack_fp16(plain, None)
+        # The operator itself. Its wrapper searches the arguments in Python, which costs as much as a product.
+        self._multiply = torch.ops.quantized.linear_dynamic_fp16.default._op
         self._inexact = places, values
         self._plain = plain if keeps_rows else None
         self._is_param = True  # type: ignore[attr-defined]  # how a subclass passes for a Parameter
@@ -65,13 +67,18 @@ class PackedWeight(torch.Tensor):
         packed = self._packed
         if packed is None:
             return functional.linear(inputs, self.unpacked(), bias)
-        outputs: torch.Tensor = _multiply(inputs, packed)
+        outputs: torch.Tensor = self._multiply(inputs, packed)
         return outputs if bias is None else outputs.add_(bias)
 
     def _turn_back(self) -> torch.Tensor:
         self._plain = self.unpacked()
         self._packed = None
         return self._plain
+
+    def _replace(self, data: torch.Tensor) -> None:
+        """For `weight.data = data`: this object becomes an ordinary parameter, wherever it is held."""
+        if data is not self:
+            torch.utils.swap_tensors(self, torch.nn.Parameter(data.detach(), self.requires_grad))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         return torch.nn.Parameter(self.unpacked().clone(), self.requires_grad)
@@ -90,6 +97,8 @@ class PackedWeight(torch.Tensor):
                 return func(inputs, weight.unpacked(), *rest, **kwargs)
             if func is functional.linear and not torch.is_grad_enabled() and _is_plain_product(inputs):
                 return weight.linear(inputs, rest[0] if rest else kwargs.get("bias"))
+        if func == _SET_DATA and isinstance(args[0], cls):
+            return args[0]._replace(args[1])
         if func in _NEED_MEMORY and isinstance(args[0], cls):
             return func(args[0]._turn_back(), *args[1:], **kwargs)
         with torch._C.DisableTorchFunctionSubclass():
@@ -101,6 +110,7 @@ class PackedWeight(torch.Tensor):
         return func(*args, **kwargs)
 
 
+_SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 _NEED_MEMORY = {torch.Tensor.data_ptr, torch.Tensor.untyped_storage, torch.Tensor.tolist}
 
 
@@ -110,7 +120,8 @@ def _is_plain_product(inputs: torch.Tensor) -> bool:
 
 def pack_weights(model: Any) -> None:
     """Pack each linear layer that loses nothing by it. On a CPU that FBGEMM does not serve, none."""
-    if torch.backends.quantized.engine not in ("x86", "fbgemm"):
+    has_operator = hasattr(torch.ops.quantized, "linear_dynamic_fp16")  # torch means to move it elsewhere
+    if not has_operator or torch.backends.quantized.engine not in ("x86", "fbgemm"):
         return
     holders: dict[int, list[tuple[torch.nn.Module, str]]] = {}
     for module in model.modules():

@@ -1,8 +1,8 @@
 """Any causal model, through its own forward pass and its own cache.
 
 Sequences that start in the same step form a cohort: one left-padded batch that then advances a token at a
-time. A row that does not continue its cohort is computed afresh from all its tokens, so any schedule is
-right.
+time. Where the cache allows it, cohorts merge, so that requests that came one by one take one pass a step.
+A row that does not continue its cohort is computed afresh from all its tokens, so any schedule is right.
 """
 
 from __future__ import annotations
@@ -16,9 +16,13 @@ import torch
 from ...overlap.device import Device
 from ..engine.batch import Batch, Row
 from ..engine.sequence import Sequence
+from .merging import can_merge, fitted, merge
 from .views import private_view
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+_FREE_PADDING = (
+    256  # tokens a row. Beyond that, cohorts merge only while at most half of the batch is padding
+)
 
 
 @dataclass(slots=True)
@@ -28,6 +32,10 @@ class _Cohort:
     attention_mask: torch.Tensor
     cache: dict[str, Any]
 
+    @property
+    def lengths(self) -> list[int]:
+        return [member[1] for member in self.members if member]
+
 
 class PaddedRunner:
     """`pads=False` gives each sequence a batch of its own, and `caches=False` recomputes every step."""
@@ -35,22 +43,28 @@ class PaddedRunner:
     is_paged = False
 
     def __init__(
-        self, model: Any, device: Device, max_context: int, *, pads: bool = True, caches: bool = True
+        self, model: Any, device: Device, max_context: int, *, merges: bool, pads: bool, caches: bool
     ) -> None:
         self._model = private_view(model)
         self._device = device
         self._max_context = max_context
+        self._merges = merges
         self._pads = pads
         self._caches = caches
         self._parameters = inspect.signature(type(model).forward).parameters
         self._cohorts: list[_Cohort] = []
 
     def forward(self, batch: Batch) -> torch.Tensor:
-        rows = batch.rows
+        with self._device.varying_shapes():
+            return self._forward(batch.rows)
+
+    def _forward(self, rows: list[Row]) -> torch.Tensor:
         left = {(row.sequence, row.start): row for row in rows if row.end - row.start == 1}
         logits: dict[Sequence, torch.Tensor] = {}
         cohorts, self._cohorts = self._cohorts, []
         for cohort in cohorts:
+            cohort.members = [member if member in left else None for member in cohort.members]
+        for cohort in self._merged([cohort for cohort in cohorts if any(cohort.members)]):
             continuing = [left.get(member) if member else None for member in cohort.members]
             # Rows that have left are still computed, so a cohort that is mostly gone starts again.
             is_worthwhile = 4 * sum(row is not None for row in continuing) >= len(continuing)
@@ -62,6 +76,32 @@ class PaddedRunner:
             logits.update(self._start(fresh[:count]))
             del fresh[:count]
         return torch.cat([logits[row.sequence] for row in rows]).to(self._device.torch_device)
+
+    def _merged(self, cohorts: list[_Cohort]) -> list[_Cohort]:
+        if not (self._merges and all(can_merge(*cohort.cache.values()) for cohort in cohorts)):
+            return cohorts
+        groups: list[list[_Cohort]] = []
+        lengths: list[int] = []
+        for cohort in sorted(cohorts, key=lambda cohort: -max(cohort.lengths)):
+            lengths += cohort.lengths
+            if not groups or len(lengths) * (max(lengths) - _FREE_PADDING) > 2 * sum(lengths):
+                groups.append([])
+                lengths = cohort.lengths
+            groups[-1].append(cohort)
+        return [
+            group[0] if len(group) == 1 and all(group[0].members) else self._merge(group) for group in groups
+        ]
+
+    def _merge(self, cohorts: list[_Cohort]) -> _Cohort:
+        """Rows that have left are dropped, with the padding that only they needed."""
+        width = max(cohorts[0].lengths)
+        rows = [self._device.upload([at for at, member in enumerate(it.members) if member]) for it in cohorts]
+        masks = [fitted(it.attention_mask[kept], width, -1) for it, kept in zip(cohorts, rows, strict=True)]
+        (name,) = cohorts[0].cache
+        cache = merge([cohort.cache[name] for cohort in cohorts], rows, width)
+        return _Cohort(
+            [each for it in cohorts for each in it.members if each], torch.cat(masks), {name: cache}
+        )
 
     def _start(self, rows: list[Row]) -> dict[Sequence, torch.Tensor]:
         width = rows[0].end
@@ -98,8 +138,7 @@ class PaddedRunner:
         if self._caches and returned and accepted:
             members = [(row.sequence, row.end) if row else None for row in rows]
             self._cohorts.append(_Cohort(members, mask, {accepted[0]: returned[0]}))
-        return {
-            row.sequence: output.logits[index, self._device.upload([at - row.end for at in row.wanted])]
-            for index, row in enumerate(rows)
-            if row is not None
-        }
+        present = [(index, row) for index, row in enumerate(rows) if row is not None]
+        places = self._device.upload([(index, at - row.end) for index, row in present for at in row.wanted])
+        logits = output.logits[places.view(-1, 2).unbind(1)].split([len(row.wanted) for _, row in present])
+        return {row.sequence: each for (_, row), each in zip(present, logits, strict=True)}

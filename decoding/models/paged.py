@@ -116,9 +116,14 @@ class PagedRunner:
         self._model = private_view(model)
         self._model.config._attn_implementation = _NAME
         self._parameters = inspect.signature(type(model).forward).parameters
+        self._spans_devices = len({weight.device for weight in model.parameters()}) > 1
         self._direct = DirectPass(self._model) if is_direct else None
 
     def forward(self, batch: Batch) -> torch.Tensor | PendingLogits:
+        with self.device.varying_shapes():
+            return self._forward(batch)
+
+    def _forward(self, batch: Batch) -> torch.Tensor | PendingLogits:
         rows = batch.rows
         upload = self.device.upload
         tokens: list[int] = []
@@ -137,18 +142,20 @@ class PagedRunner:
             input_ids[targets] = batch.sampled[sources].clamp(min=0)  # a failed sample is negative
         if batch.copies:
             self.storage.copy_pages(*upload(batch.copies).unbind(1))
-        step, position_ids, keep = _Step(self, rows), upload(positions), upload(wanted or [0])
+        step, position_ids, keep = _Step(self, rows), upload(positions), wanted or [0]
         if self._direct is None or self._direct.is_hooked:
             inputs = inputs_of(self._model, input_ids, rows)
             return self._stock_pass(inputs, position_ids, keep, step)[: len(wanted)]
-        states = self._direct.hidden_states(input_ids, position_ids, keep, step.attend)[: len(wanted)]
+        states = self._direct.hidden_states(input_ids, position_ids, upload(keep), step.attend)[: len(wanted)]
         if batch.may_leave_head and states.is_cpu and (head := self._direct.divisible_head) is not None:
             return PendingLogits(states, head)
         return self._direct.head(states)
 
     def _stock_pass(
-        self, inputs: dict[str, torch.Tensor], positions: torch.Tensor, keep: torch.Tensor, step: _Step
+        self, inputs: dict[str, torch.Tensor], positions: torch.Tensor, wanted: list[int], step: _Step
     ) -> torch.Tensor:
+        # accelerate moves a tensor to the first device, and this indexes the states on the last.
+        keep = wanted if self._spans_devices else self.device.upload(wanted)
         # In early releases of transformers 5, some layers read a token's position from `cache_position`.
         optional = {"logits_to_keep": keep, "cache_position": positions}
         output = self._model(

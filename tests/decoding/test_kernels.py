@@ -2,23 +2,18 @@
 
 import copy
 import pickle
-import random
-from types import SimpleNamespace
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
 import maskahead as ma
-from maskahead.decoding.engine.batch import Row
-from maskahead.decoding.engine.pages import PAGE_SIZE
-from maskahead.decoding.models.attention import GatheredAttention, Shape
+from maskahead.decoding.models.attention import GatheredAttention
 from maskahead.decoding.models.direct import DirectPass
 from maskahead.decoding.models.loading import digest_of
 from maskahead.decoding.models.packing import PackedWeight, pack_weights
-from maskahead.decoding.models.storage import Layer
-from maskahead.overlap.device import Device
 from tests.decoding import tiny
+from tests.decoding.steps import check_attention
 
 needs_fbgemm = pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="needs FBGEMM")
 
@@ -72,11 +67,21 @@ def saved(model, folder):
     return AutoModelForCausalLM.from_pretrained(folder)
 
 
+def edited(model, _):
+    """As PEFT merges an adapter, and as a checkpoint is loaded."""
+    for weight in model.parameters():
+        weight.data *= 4
+        weight.data = weight.data / 2
+    model.load_state_dict({name: weight / 2 for name, weight in model.state_dict().items()})
+    return model
+
+
 @needs_fbgemm
 @pytest.mark.parametrize(
     "use",
     [
         saved,
+        edited,
         lambda model, _: copy.deepcopy(model),
         lambda model, _: pickle.loads(pickle.dumps(model)),
         lambda model, _: model.to("cpu").double().float(),
@@ -137,50 +142,6 @@ def test_the_needed_rows_of_the_head_give_the_same_tokens(monkeypatch, options):
             it.tokens for it in whole
         ]
         assert min(widths) < 20
-
-
-def random_step(rng, num_pages):
-    """Rows that share prefixes of many lengths, in pages that are in order or not."""
-    free = list(range(num_pages))[::-1]
-    if rng.random() < 0.5:
-        rng.shuffle(free)
-    prefixes = [[free.pop() for _ in range(rng.choice([0, 3, 20]))] for _ in range(2)]
-    rows = []
-    for _ in range(rng.randint(1, 6)):
-        pages = rng.choice(prefixes)[: rng.choice([2, 17, 20, 20])]
-        start = len(pages) * PAGE_SIZE + rng.randrange(40)
-        end = start + rng.choice([1, 1, 3, 20])
-        pages += [free.pop() for _ in range(-(-end // PAGE_SIZE) - len(pages))]
-        rows.append(Row(SimpleNamespace(table=SimpleNamespace(pages=pages)), start, end, []))
-    return rows
-
-
-def check_attention(attention, seed, window, place="cpu", width=8):
-    """Every slot that no row has written holds a NaN."""
-    rng, num_pages = random.Random(seed), 80
-    torch.manual_seed(seed)
-    rows = random_step(rng, num_pages)
-    keys, values = torch.full((2, num_pages * PAGE_SIZE, 2, width), torch.nan)
-    slots = [
-        [row.sequence.table.pages[at // PAGE_SIZE] * PAGE_SIZE + at % PAGE_SIZE for at in range(row.end)]
-        for row in rows
-    ]
-    for each in slots:
-        keys[each], values[each] = torch.randn(2, len(each), 2, width)
-    seen = [
-        each[max(0, at + 1 - (window or row.end)) : at + 1]
-        for row, each in zip(rows, slots, strict=True)
-        for at in range(row.start, row.end)
-    ]
-    query = torch.randn(len(seen), 6, width)
-    expected = []
-    for heads, each in zip(query, seen, strict=True):
-        weights = (0.3 * torch.einsum("hw,shw->hs", heads, keys[each].repeat_interleave(3, 1))).softmax(-1)
-        expected.append(torch.einsum("hs,shw->hw", weights, values[each].repeat_interleave(3, 1)))
-    query, layer = query.to(place), Layer(keys.to(place), values.to(place))
-    plan = attention(rows, Device(place), Shape(6, 2, True, window, torch.float32, query.device))
-    torch.testing.assert_close(plan.attend(query, layer, 0.3).cpu(), torch.stack(expected))
-    return plan
 
 
 @pytest.mark.parametrize("window", [None, 21])
