@@ -17,17 +17,13 @@ from itertools import chain
 from typing import Any, Literal, Protocol, TypeAlias
 
 from . import ir
-from .errors import GrammarError, Relaxation, TooManyStatesError, UnsatisfiableError
+from .errors import GrammarError, UnsatisfiableError
 from .ir.markers import check_text
-from .ir.program import Program, Trace, flatten
+from .language import Language, Locator
 from .limits import DEFAULT_LIMITS, Limits
 from .pickling import public
-from .runtime import explain
 from .runtime.derivation import UNFINISHED, Chart, Composite, Derivation, Piece, Step
-from .runtime.matcher import Matcher
-from .vocab import Vocabulary
 
-Locator: TypeAlias = Callable[[GrammarError, list[ir.Expr]], GrammarError]
 Use: TypeAlias = Literal["mask", "answer", "piece"]
 """What a quoting grammar is for. As a "mask" it alone keeps a list from repeating itself. An "answer" is left
 to go back over its `repeats`. A "piece" of a document is an answer with null for what the source lacks."""
@@ -49,19 +45,11 @@ class Rereader:
         return self._read(self._text)
 
 
-class Grammar:
+class Grammar(Language):
     """What a model may write. Made by `json_schema`, `regex`, `choice` and the other front ends.
 
     A front end whose texts stand for values subclasses this and overrides the reading methods.
     """
-
-    relaxed: tuple[Relaxation, ...] = ()
-    """What `strict=False` gave up. Empty when the constraint is enforced exactly."""
-
-    needs_source = False
-    """Whether it has quoted values, and has yet to be given the text that they come from."""
-
-    _bound_to: ir.TokenNames | None = None
 
     def __init__(
         self,
@@ -71,22 +59,9 @@ class Grammar:
         hint: str | None = None,
         locator: Locator | None = None,
     ) -> None:
-        self.root = root
+        super().__init__(root, locator)
         self._recipe = recipe  # what is pickled: a `partial` of a public front end
         self._hint = hint
-        self._locator = locator
-
-    def matches(self, text: str) -> bool:
-        """Whether the whole of `text` is in the language. Special tokens are written as their names."""
-        return explain.matches(self.text_matcher(), text)
-
-    def mismatch(self, text: str) -> explain.Mismatch | None:
-        """Where `text` leaves the language and what was expected there, or None if it fits."""
-        return explain.mismatch(self.text_matcher(), text)
-
-    def sample(self) -> str:
-        """A short text of the language."""
-        return explain.sample(self.text_matcher())
 
     def parse(self, text: str) -> Any:
         """The value of a whole text of the language. Raises what the user's own validators raise."""
@@ -131,21 +106,6 @@ class Grammar:
         """
         return self._hint
 
-    def program(self, vocabulary: ir.TokenNames | None = None) -> Program:
-        """The grammar as the engine reads it: for that vocabulary's tokens, or else for plain text."""
-        return self._text_program if vocabulary is None else flatten(self.root, vocabulary)
-
-    @cached_property
-    def _text_program(self) -> Program:
-        return flatten(self.root, self._bound_to, as_text=True)
-
-    def text_matcher(self) -> Matcher:
-        """A matcher whose tokens are bytes."""
-        try:
-            return explain.byte_matcher(self.program())
-        except TooManyStatesError as error:
-            raise self.locate_refusal(error, self.program(), None) from None
-
     def bind(self, vocabulary: ir.TokenNames) -> Grammar:
         """This grammar, reading each token in it as the vocabulary spells it."""
         return self if isinstance(self.root, ir.Terminal | ir.Words) else self.bound_copy(vocabulary)
@@ -155,26 +115,6 @@ class Grammar:
         vars(bound).update(vars(self), _bound_to=vocabulary, **changes)
         vars(bound).pop("_text_program", None)
         return bound
-
-    def locate_refusal(
-        self, error: TooManyStatesError, program: Program, vocabulary: Vocabulary | None
-    ) -> GrammarError:
-        """The engine's refusal of `program`, which is this grammar's, at its place in the source."""
-        trace = Trace()
-        traced = flatten(self.root, vocabulary or self._bound_to, as_text=not vocabulary, numbering=trace)
-        if (
-            traced != program
-        ):  # a schema that is lowered again may share other nodes, and number them otherwise
-            try:
-                (vocabulary or explain.byte_vocabulary()).load(traced)
-                return error
-            except TooManyStatesError as again:
-                error = again
-        return self.locate(error, trace.path(error.node))
-
-    def locate(self, error: GrammarError, path: list[ir.Expr]) -> GrammarError:
-        """`error` at its place in the source. `path` leads from the node at fault up through `root`."""
-        return self._locator(error, path) if self._locator else error
 
     def __add__(self, other: Grammar | str) -> Grammar:
         return concatenate(self, other)

@@ -16,8 +16,8 @@ ROOT = Path(__file__).parent.parent
 # Parts that are not listed (or do not exist) are held only to the rule on cycles.
 LAYERS = {
     "": "grammars overlap decoding integrations",
-    "grammars": "_core pickling errors limits cache turns json_input json_scan ir vocab runtime grammar"
-    " text regex types schema cfg tags xgrammar compile",
+    "grammars": "_core pickling errors limits cache turns json_input json_scan ir vocab runtime export"
+    " language grammar text regex types schema cfg tags xgrammar compile",
     "decoding": "results sampling options thinking labels pictures chats chat_template prompts procedures"
     " awaiting compiling engine models answers generator tasks",
 }

@@ -29,7 +29,9 @@ from ..errors import GrammarError
 from ..types import check_not_v1, default_keyword
 
 _UNPACK = (Unpack, getattr(typing, "Unpack", Unpack))
+_MARKS: tuple[Any, ...] = (Required, NotRequired, ReadOnly)
 _MAX_LAYERS = 100
+_typed_dict: Any = TypedDict  # of fields that no type checker can know
 
 
 def layers_of(function: Any) -> list[Any]:
@@ -94,15 +96,15 @@ def read_signature(function: Any, name: str) -> tuple[Any, Callable[..., Any], d
 
 def _description(metadata: Iterable[Any]) -> dict[str, str]:
     """From a `Field`, or from a plain string in `Annotated`."""
-    texts = [each.description if isinstance(each, FieldInfo) else each for each in metadata]
-    texts = [text for text in texts if isinstance(text, str)]
+    said = [each.description if isinstance(each, FieldInfo) else each for each in metadata]
+    texts = [text for text in said if isinstance(text, str)]
     return {"description": texts[-1]} if texts else {}
 
 
 def _as_type(name: str, fields: dict[str, Any], others: Any, bound: set[str], inner: Any) -> Any:
     if others is not Any:  # another key must not replace what a partial has fixed
-        fields = dict.fromkeys(bound, NotRequired[SkipJsonSchema[Any]]) | fields
-    arguments: Any = TypedDict(name, fields)  # type: ignore[misc]
+        fields = dict.fromkeys(bound, NotRequired[Annotated[Any, SkipJsonSchema()]]) | fields
+    arguments = _typed_dict(name, fields)
     if _has_fields(inner):
         config = inner.model_config if issubclass(inner, BaseModel) else inner.__pydantic_config__
         kept = {key: value for key, value in config.items() if key not in ("alias_generator", "extra")}
@@ -180,8 +182,8 @@ def _unpacked(keywords: Any, name: str) -> dict[str, Any]:
         raise GrammarError(cause, fix="name the parameters, or unpack a TypedDict that is not generic")
     fields = {}
     for key, hint in get_type_hints(keywords, include_extras=True).items():
-        marks = []
-        while get_origin(hint) in (Required, NotRequired, ReadOnly):
+        marks: list[Any] = []
+        while get_origin(hint) in _MARKS:
             marks.append(get_origin(hint))
             hint = get_args(hint)[0]
         # `__required_keys__` misses a mark in an annotation that is a string.

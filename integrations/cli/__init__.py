@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ... import __version__
-from . import check, generate
+from . import check, export, generate
 from .options import Command
 
 __all__ = ["app", "main"]
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 app.command(cls=Command)(generate.generate)
 app.command(cls=Command)(check.check)
+app.command(cls=Command)(export.export)
 
 
 def _print_version(is_asked: bool) -> None:
