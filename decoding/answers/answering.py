@@ -25,6 +25,7 @@ from ..procedures import Procedure, wait
 from ..results import Note, Result
 from .attempts import Asker, Listener
 from .fields import NUM_TOP, alternatives_of, fields_of
+from .lists import reopened
 from .loops import find_loop, way_out, without_repeats
 from .reading import raw_result, whole_characters, with_value
 from .retries import NUM_ALLOWED, NextBest, node_at, refused_value
@@ -33,6 +34,7 @@ from .written import Beginning, Written, in_values
 
 _MAX_LOOPS = 8
 _MAX_NULLS = 64
+_MAX_EMPTY_LISTS = 16
 _MAX_TRIES_A_RETRY = 6  # other tokens may spell a value that was refused
 
 
@@ -92,9 +94,13 @@ class Answering:
     def _settled(self, begun: Beginning) -> Procedure[Written]:
         """An attempt, gone back over until it is in no loop and has no value that should be null."""
         num_loops = num_nulls = 0
+        empty_lists: set[bytes] = set()
         while True:
             written = yield from self._attempt(begun)
-            if num_loops < _MAX_LOOPS and (
+            may_reopen = self.options.leave_loops and len(empty_lists) < _MAX_EMPTY_LISTS
+            if may_reopen and (again := (yield from reopened(self.asker, written, empty_lists))):
+                pass
+            elif num_loops < _MAX_LOOPS and (
                 again := self._without_repeats(written) or self._out_of_a_loop(written)
             ):
                 num_loops += 1

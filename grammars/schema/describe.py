@@ -1,4 +1,4 @@
-"""A schema in a few lines, for a prompt. The model never sees the mask, so it knows the shape from this."""
+"""A schema as a sketch of its JSON: for a tool's arguments, and for the keys of version 1 job files."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from .document import Document
 from .outline import item_schemas, mapping, subschemas
 
 _MAX_NODES = 200  # a prompt has no room for more; the rest is written as "..."
-_MAX_DEPTH = 12
-_MAX_VALUES = 40
+MAX_DEPTH = 12
+MAX_VALUES = 40
 _MAX_NOTE = 300  # characters
 _FORMATS = {"date": "YYYY-MM-DD", "time": "HH:MM:SSZ", "date-time": "YYYY-MM-DDTHH:MM:SSZ"}
 _LIMITS = {
@@ -29,12 +29,12 @@ _LIMITS = {
 
 def describe_schema(document: Document, version: int | None = None) -> str:
     """The shape in the style of TypeScript, with each field's description as a comment."""
-    writer = _Version1(document) if version == 1 else _Writer(document)
-    note = _note(writer.flatten(writer.root))
+    writer = _Version1(document) if version == 1 else Sketch(document)
+    note = note_of(writer.flatten(writer.root))
     return "Answer in JSON of this form:\n" + (f"// {note}\n" if note else "") + writer.value(writer.root, 0)
 
 
-class _Writer:
+class Sketch:
     """`_Version1` inherits this wording and must keep it: before you change a method, copy it there."""
 
     number_types: tuple[type, ...] = (int, float, Decimal)
@@ -78,7 +78,7 @@ class _Writer:
         ref = schema.get("$ref")
         if ref is not None and ref in self.enclosing:
             return "the same form again"
-        if self.nodes_left < 0 or len(self.enclosing) > 2 * _MAX_DEPTH:
+        if self.nodes_left < 0 or len(self.enclosing) > 2 * MAX_DEPTH:
             return "..."
         self.enclosing.append(ref)
         written = self._alternatives(schema, indent)
@@ -88,26 +88,22 @@ class _Writer:
     def _alternatives(self, schema: dict[str, Any], indent: int) -> list[str]:
         values = [schema["const"]] if "const" in schema else subschemas(schema, "enum")
         if values and "x-spelling" not in schema:
-            return [self.spell(value) for value in values[:_MAX_VALUES]] + ["..."] * (
-                len(values) > _MAX_VALUES
-            )
+            return [self.spell(value) for value in values[:MAX_VALUES]] + ["..."] * (len(values) > MAX_VALUES)
         if (arms := subschemas(schema, "anyOf", "oneOf")) and not schema["properties"]:
-            return [self.value(arm, indent) for arm in arms[:_MAX_VALUES]]
+            return [self.value(arm, indent) for arm in arms[:MAX_VALUES]]
         implied = "object" if schema["properties"] else "array" if "items" in schema else "any"
         kinds = subschemas(schema, "type") or [schema.get("type", "string" if values else implied)]
-        return [self._typed(str(kind), schema, indent) for kind in kinds]
+        return [self.typed(str(kind), schema, indent) for kind in kinds]
 
-    def _typed(self, kind: str, schema: dict[str, Any], indent: int) -> str:
+    def typed(self, kind: str, schema: dict[str, Any], indent: int) -> str:
         if kind == "object":
             return self._object(schema, indent)
         if kind == "array":
             leading, rest = item_schemas(schema)
-            items = [self.value(item, indent) for item in leading[:_MAX_VALUES]]
+            items = [self.value(item, indent) for item in leading[:MAX_VALUES]]
             if rest is False or len(leading) == schema.get("maxItems"):
                 return f"[{', '.join(items)}]"
-            return f"[{', '.join([*items, self.value(rest, indent), '...'])}]" + self._remarks(
-                schema, "Items"
-            )
+            return f"[{', '.join([*items, self.value(rest, indent), '...'])}]" + self.remarks(schema, "Items")
         if kind == "string":
             form = schema.get("format")
             spelling = schema.get("x-spelling") or _FORMATS.get(str(form), form)
@@ -115,8 +111,8 @@ class _Writer:
                 spelling = f"text matching {schema['pattern']}"
             if spelling and spelling != "string":
                 return f"string ({str(spelling)[:_MAX_NOTE]})"
-            return kind + self._remarks(schema, "Length")
-        return kind + (self._remarks(schema, "imum") if kind in ("integer", "number") else "")
+            return kind + self.remarks(schema, "Length")
+        return kind + (self.remarks(schema, "imum") if kind in ("integer", "number") else "")
 
     def _object(self, schema: dict[str, Any], indent: int) -> str:
         fields = [(key, value) for key, value in schema["properties"].items() if value is not False]
@@ -136,13 +132,13 @@ class _Writer:
             line = f"{margin}  {self.spell(key)}{optional}: {self.value(value, indent + 1)}" + "," * (
                 index + 1 < len(fields)
             )
-            if note := _note(self.flatten(value)):
+            if note := note_of(self.flatten(value)):
                 first, newline, others = line.partition("\n")
                 line = f"{first} // {note}{newline}{others}"
             lines.append(line)
         return "\n".join(["{", *lines, margin + "}"])
 
-    def _remarks(self, schema: dict[str, Any], ending: str) -> str:
+    def remarks(self, schema: dict[str, Any], ending: str) -> str:
         """The limits whose keywords have this ending."""
         remarks = [
             form.format(limit)
@@ -154,7 +150,7 @@ class _Writer:
         return f" ({', '.join(remarks)})" if remarks else ""
 
 
-class _Version1(_Writer):
+class _Version1(Sketch):
     """Follows only `#/...` references, always from the top, and takes a `Decimal` for a string."""
 
     number_types = (int, float)
@@ -181,7 +177,7 @@ class _Version1(_Writer):
         return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _note(schema: dict[str, Any]) -> str:
+def note_of(schema: dict[str, Any]) -> str:
     description = schema.get("description")
     note = " ".join(description.split()) if isinstance(description, str) else ""
     return note if len(note) <= _MAX_NOTE else note[:_MAX_NOTE] + "..."

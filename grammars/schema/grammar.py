@@ -20,6 +20,7 @@ from .describe import describe_schema
 from .document import Document, in_plain_types, snapshot
 from .drafts import KEYWORDS, UNDECLARED
 from .outline import Outline
+from .sentence import schema_sentence
 from .streaming import PartialJson
 
 _MAX_REMEMBERED_WARNINGS = 1000
@@ -108,7 +109,7 @@ class JsonGrammar(Grammar):
         ]
 
     def describe(self, version: int | None = None) -> str:
-        return describe_schema(self.document, version)
+        return schema_sentence(self.document) if version is None else describe_schema(self.document, version)
 
     def quoting(self) -> Grammar:
         make, (schema,) = self.__reduce__()

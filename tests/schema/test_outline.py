@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+from decimal import Decimal
 from typing import Literal
 
 import pytest
@@ -9,6 +10,7 @@ from pydantic import BaseModel, Field
 
 import maskahead as ma
 from maskahead.grammars.schema import Document, Options, describe_schema, snapshot
+from maskahead.grammars.schema.sentence import schema_sentence
 from maskahead.grammars.types import read_type
 
 
@@ -33,8 +35,27 @@ class Order(BaseModel):
 SCHEMA = read_type(Order).schema
 
 
-def test_description():
-    assert ma.json_schema(Order).describe().splitlines() == [
+@pytest.mark.parametrize(
+    ("tp", "sentence"),
+    [
+        (list[str], "a JSON list of strings."),
+        (Literal["a", "b"], 'one of "a" | "b".'),
+        (dict[str, list[bool]], "a JSON object whose values are lists of true or false."),
+        (tuple[int, Decimal], "a JSON list of an integer, then a number."),
+        (
+            Order,
+            'a JSON object with the keys "day" (a string (YYYY-MM-DD)), "state" (one of "open" | "paid" or '
+            'null), "lines" (a list of objects with the keys "item" (a string: what was bought) and "count" '
+            '(an integer (>= 1)): in order) and "note" (optional, a string).\nOne order.',
+        ),
+    ],
+)
+def test_description(tp, sentence):
+    assert ma.json_schema(tp).describe() == f"Answer with {sentence}"
+
+
+def test_sketch():
+    assert describe_schema(ma.json_schema(Order).document).splitlines() == [
         "Answer in JSON of this form:",
         "// One order.",
         "{",
@@ -54,7 +75,8 @@ def test_descriptions_of_endless_schemas_are_short():
         f"d{n}": {"prefixItems": [{"$ref": f"#/$defs/d{n + 1}"}] * 2, "type": "array"} for n in range(60)
     }
     for schema in (True, {"$ref": "#"}, {"items": {"$ref": "#"}}, {"$defs": doubling, "$ref": "#/$defs/d0"}):
-        assert len(describe_schema(Document(snapshot(schema, ma.Limits()), None, Options()))) < 5_000
+        document = Document(snapshot(schema, ma.Limits()), None, Options())
+        assert len(describe_schema(document)) < 5_000 and len(schema_sentence(document)) < 5_000
 
 
 @pytest.mark.parametrize(
@@ -135,7 +157,7 @@ def test_references_lead_where_they_do_for_the_mask(name):
     colour, rest = REFERENCES[name]
     grammar = ma.json_schema({"properties": {"colour": colour}, **rest}, registry={"urn:shade": SHADE})
     assert grammar.matches('{"colour": "cobalt"}') and not grammar.matches('{"colour": "co"}')
-    assert '"colour"?: "crimson" | "cobalt"' in grammar.describe()
+    assert '"colour" (optional, one of "crimson" | "cobalt")' in grammar.describe()
     reader = grammar.partial_reader()
     assert [reader.feed('{"colour": "co'), reader.feed('balt"')] == [{}, {"colour": "cobalt"}]
 
@@ -162,5 +184,5 @@ def test_version_1_keeps_the_released_wording_with_its_faults():
         "}",
         "Write 1 to 2 of these, with ';' between them.",
     ]
-    assert '"c"?: 1.00000000000000000001,' in grammar.describe()
+    assert '"c" (optional, 1.00000000000000000001)' in grammar.describe()
     assert "(>= 1.00000000000000000001, <= 5)" in grammar.describe()
