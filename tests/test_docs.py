@@ -66,6 +66,7 @@ def test_links_lead_somewhere(page):
 EXAMPLES = {
     "classify.py": "%",
     "extract.py": "Address(city=",
+    "long_text.py": "Kenji Watanabe [/0/visitor",
     "receipt.py": "Receipt(shop='Maple Bakery', total=Decimal('12.45'))",
     "sql.py": "('desk', 250)",
     "think_then_answer.py": "Answer: Verdict(",

@@ -203,3 +203,12 @@ def test_mistakes_in_the_options_show_when_decorating(options, message):
 
     with tiny.scripted({}) as llm, pytest.raises(ValueError, match=message):
         ma.structured(llm, **options)(add)
+
+
+@pytest.mark.parametrize(("chance", "items"), [(0.001, ["tea"]), (0.2, [])])
+def test_a_list_that_only_the_mask_closed_gets_an_item(chance, items):
+    answers = {order(items=[]): chance, order(items=["tea"]): chance / 10, order().replace('["', "['"): 1}
+    result = ask(answers, Order, leave_loops=True)
+    assert result.value.items == items
+    assert kinds(result) == [("list", "/items")] * len(items)
+    assert ask(answers, Order).value.items == []
