@@ -37,7 +37,10 @@ std::optional<Forced> find_forced(Matcher& matcher) {
 
 std::vector<u32> jump(Matcher& matcher, std::string_view text, std::span<const u32> cut) {
   std::vector<std::size_t> starts{0};
-  for (const u32 token : cut) starts.push_back(starts.back() + matcher.tokens().text(token).size());
+  for (const u32 token : cut) {
+    assert(text.substr(starts.back()).starts_with(matcher.tokens().text(token)));
+    starts.push_back(starts.back() + matcher.tokens().text(token).size());
+  }
   std::size_t settled = starts[cut.size() - std::min(cut.size(), kContextTokens)];
   while (settled < starts.back() && !matcher.can_span(text, settled)) ++settled;
   std::size_t count = 0;

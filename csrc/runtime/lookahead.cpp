@@ -46,6 +46,7 @@ Lookahead::Row& Lookahead::row_at(u32 slot, std::initializer_list<Stage> stages)
 std::optional<u32> Lookahead::occupy(Row row) {
   if (free_.empty()) return std::nullopt;
   const u32 slot = free_.extract(free_.begin()).value();
+  assert(slot > 0 && rows_[slot].stage == Stage::Free);
   row.mask = rows_[slot].mask, row.stage = Stage::Idle;
   rows_[slot] = std::move(row);
   return slot;
@@ -97,6 +98,7 @@ void Lookahead::move(u32 slot, Stage stage) {
   count(row, -1);
   row.stage = row.is_closed ? Stage::Idle : stage;
   count(row, +1);
+  assert(0 <= num_texts_due_ && num_texts_due_ <= num_masks_due_);
   bool is_news = (had_texts_due && !num_texts_due_) || (had_masks_due && !num_masks_due_);
   if (row.stage == Stage::Uncut) {
     uncut_.push_back(slot);
@@ -209,6 +211,8 @@ void Lookahead::work(const Pool* pool, u32 thread) {
     Row& row = rows_[slot];
     const std::int64_t since = now;
     Stage stage = row.stage;
+    assert(stage == Stage::Accept || stage == Stage::Jump || stage == Stage::Mask);
+    assert(is_slow || stage != Stage::Mask || texts_.empty());
     const bool is_copy_due = std::exchange(row.is_copy_due, false);
     if (!is_slow) running_.push_back({slot, since});
     lock.unlock();

@@ -97,6 +97,7 @@ void Pool::post(const Task& task, std::size_t num_copies) {
   num_copies = std::min<std::size_t>(num_copies, num_threads_);
   if (num_copies == 0) return;
   Crew& workers = crew();
+  assert(workers.num_forks == fork_guard().num_forks && workers.threads.size() == num_threads_);
   {
     const std::lock_guard lock(workers.mutex);
     workers.tasks.insert(workers.tasks.end(), num_copies, task);

@@ -155,6 +155,7 @@ class Machine::Collector {
     descend(begin);
     const Mask* mask = store(begin);
     const auto exits = distinct(out_.exits, begin.exits);
+    assert(std::ranges::count(exits, from) == 0);  // each head takes a byte
     const std::lock_guard lock(machine_.mutex_);
     Arena& arena = machine_.arena_;
     const Crossing* crossing = arena.make<Crossing>(hash, from, layer, mask, arena.copy(exits));

@@ -71,6 +71,7 @@ const Tail* Machine::unite(std::vector<const Tail*> tails) {
   std::ranges::sort(tails);
   tails.erase(std::unique(tails.begin(), tails.end()), tails.end());
   if (tails.size() == 1) return tails[0];
+  assert(std::ranges::count(tails, Tail::Kind::Union, &Tail::kind) == 0);
   if (tails.size() > max_states_) throw LimitError("the ambiguity of the text so far");
   const u64 hash = hash_range(0, tails);
   const auto same = [&](const Tail& tail) { return std::ranges::equal(tail.members, tails); };

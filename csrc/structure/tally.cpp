@@ -80,6 +80,7 @@ u32 Tally::cheapest(u32 member) const {
 
 void Tally::add(u32 member, u32 option) {
   const Frame& frame = *frame_;
+  assert(member >= words_[kPosition] && !used_up(member) && option < frame.members[member].values.size());
   if (frame.high != kUnbounded || words_[kCount] < std::max<u32>(frame.low, 1)) ++words_[kCount];
   words_[kPosition] = std::min(member + 1, frame.num_ordered);
   if (frame.members[member].level != kUnbounded) {

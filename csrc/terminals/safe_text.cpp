@@ -217,6 +217,7 @@ class Terminals::SafeTextFinder {
 const SafeText& Terminals::safe_text(const State* state) {
   if (const SafeText* known = state->safe_text.load(std::memory_order_acquire)) return *known;
   const SafeText safe = SafeTextFinder(*this, alphabet(state->key)).find(state->key.regex);
+  assert(safe.depth == 0 || safe.min_to_end <= safe.max_to_end);
   const std::lock_guard lock(mutex_);
   const SafeText* stored = arena_.make<SafeText>(safe);
   state->safe_text.store(stored, std::memory_order_release);

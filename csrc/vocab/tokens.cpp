@@ -40,6 +40,7 @@ TokenTable::TokenTable(const std::vector<std::string_view>& texts, u32 size)
     if (!texts[token].empty()) entries.push_back({text(token), token});
   }
   trie_ = std::make_unique<Trie>(entries);
+  assert(trie_->subtree_tokens(Trie::kRoot).size() == entries.size());
 }
 
 bool TokenTable::can_spell(std::string_view text) const {
