@@ -149,14 +149,14 @@ def literal(text: str) -> Expr:
 def sequence(*parts: Expr) -> Expr:
     if NOTHING in parts:
         return NOTHING
-    kept = tuple([part for part in parts if part is not EMPTY])
+    kept = tuple([part for part in parts if part is not EMPTY]) if EMPTY in parts else parts
     if not kept:
         return EMPTY
     return kept[0] if len(kept) == 1 else Sequence(kept)
 
 
 def choice(*arms: Expr) -> Expr:
-    kept = tuple([arm for arm in arms if arm is not NOTHING])
+    kept = tuple([arm for arm in arms if arm is not NOTHING]) if NOTHING in arms else arms
     if not kept:
         return NOTHING
     return kept[0] if len(kept) == 1 else Choice(kept)

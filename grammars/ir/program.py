@@ -7,7 +7,10 @@ A program is plain bytes, so it is its own cache key and can come from another p
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import count, islice
 from typing import Any, TypeAlias
 
 from typing_extensions import assert_never
@@ -28,8 +31,9 @@ _RX_CHARS, _RX_TEXT, _RX_CONCAT, _RX_UNION, _RX_AND, _RX_NOT = range(6)
 _RX_REPEAT, _RX_SHORTEST, _RX_AHEAD, _RX_MULTIPLE, _RX_AUTOMATON, _RX_SPANS = range(6, 12)
 
 
-def bound(count: int | None) -> int:
-    return _UNBOUNDED if count is None else min(count, _UNBOUNDED - 1)
+@lru_cache(maxsize=64)
+def bound(number: int | None) -> int:
+    return _UNBOUNDED if number is None else min(number, _UNBOUNDED - 1)
 
 
 def _regex_words(regex: rx.Regex, operands: list[int]) -> list[int]:
@@ -87,19 +91,19 @@ def encode_regex(root: rx.Regex) -> bytes:
     return kind(out.tobytes())
 
 
-class _Numbering(dict[ir.Expr, int]):
-    """Gives a node the next index when it is first mentioned."""
+class _Numbering:
+    """Gives a node the next index when it is first mentioned, without a call into Python."""
 
-    def __init__(self) -> None:
-        self.order: list[Any] = []
+    def __init__(self, written: dict[ir.Expr, int] | None = None) -> None:
+        self._num_written = len(written or ())
+        self.indices = defaultdict(count(self._num_written).__next__, written or {})
 
-    def __missing__(self, node: ir.Expr) -> int:
-        index = self[node] = len(self.order)
-        self.order.append(node)
-        return index
-
-    def nodes(self) -> Iterable[Any]:
-        return self.order
+    def nodes(self) -> Iterator[Any]:
+        """In the order of their indices, with those that are mentioned meanwhile."""
+        indices, num_given = self.indices, self._num_written
+        while num_new := len(indices) - num_given:
+            num_given += num_new
+            yield from [*islice(reversed(indices), num_new)][::-1]
 
 
 class Trace(_Numbering):
@@ -107,40 +111,75 @@ class Trace(_Numbering):
 
     def nodes(self) -> Iterator[Any]:
         self._parents: list[int] = [0]
-        for index, node in enumerate(self.order):
+        for index, node in enumerate(super().nodes()):
             yield node
-            self._parents += [index] * (len(self.order) - len(self._parents))
+            self._parents += [index] * (len(self.indices) - len(self._parents))
 
     def path(self, index: int) -> list[ir.Expr]:
-        path = [self.order[index]]
+        order = list(self.indices)
+        path = [order[index]]
         while index:
-            path.append(self.order[index := self._parents[index]])
+            path.append(order[index := self._parents[index]])
         return path
 
 
+class Preamble:
+    """A part that many programs have, flattened once. It stands in front, in a branch that is never taken."""
+
+    def __init__(self, part: ir.Expr) -> None:
+        flatten(part, None, numbering=(inside := _Numbering()))
+        never, root = ir.Sequence((ir.NOTHING, *inside.indices)), ir.Sequence(())
+        numbers, words = _Numbering(), [0]
+        self._strings: list[bytes] = []
+        _write(ir.Choice((never, ir.Rule("root", root))), None, False, numbers, words, self._strings)
+        # The stand-in for the root is numbered last, and has two words.
+        self._words, self._indices = words[:-2], dict([*numbers.indices.items()][:-1])
+
+    def flatten(self, root: ir.Expr) -> Program:
+        """The same language as the function gives, for a grammar that needs no vocabulary."""
+        if root in self._indices:
+            return flatten(root, None)
+        return _write(root, None, False, _Numbering(self._indices), self._words[:], self._strings[:])
+
+
 def flatten(
-    root: ir.Expr, vocabulary: ir.TokenNames | None, *, as_text: bool = False, numbering: Trace | None = None
+    root: ir.Expr,
+    vocabulary: ir.TokenNames | None,
+    *,
+    as_text: bool = False,
+    numbering: _Numbering | None = None,
 ) -> Program:
     """The number of words, the words (nodes from the root on), then the byte strings in order of use.
 
     With `as_text` the program is for plain text, and the vocabulary only says how tokens are spelled.
     """
-    out: list[int] = [0]
-    strings: list[bytes] = []
-    numbers = _Numbering() if numbering is None else numbering
-    index: Callable[[ir.Expr], int] = numbers.__getitem__
+    return _write(root, vocabulary, as_text, numbering or _Numbering(), [0], [])
+
+
+def _write(
+    root: ir.Expr,
+    vocabulary: ir.TokenNames | None,
+    as_text: bool,
+    numbers: _Numbering,
+    out: list[int],
+    strings: list[bytes],
+) -> Program:
+    index: Callable[[ir.Expr], int] = numbers.indices.__getitem__
     index(root)
     is_one_off = False
     # Comparing types takes half the time of a `match` here, and this loop is part of every first mask.
     for node in numbers.nodes():
         kind = type(node)
         if kind is ir.Sequence:
-            out += (_SEQUENCE, len(node.parts), *map(index, node.parts))
+            out += _SEQUENCE, len(node.parts)
+            out += map(index, node.parts)
         elif kind is ir.Words:
-            out += (_WORDS, len(node.words), *map(len, node.words))
+            out += _WORDS, len(node.words)
+            out += map(len, node.words)
             strings += node.words
         elif kind is ir.Choice:
-            out += (_CHOICE, len(node.arms), *map(index, node.arms))
+            out += _CHOICE, len(node.arms)
+            out += map(index, node.arms)
         elif kind is ir.Terminal:
             if not node.encoded:
                 node.encoded.append(encode_regex(node.regex))
@@ -155,7 +194,8 @@ def flatten(
             out += (node.num_ordered, bound(node.low), bound(node.high), node.distinct, len(node.fields))
             for key, required, values in node.fields:
                 strings.append(key)
-                out += (len(key), required, len(values), *map(index, values))
+                out += len(key), required, len(values)
+                out += map(index, values)
             out.append(len(node.extras))
             for terminal, value in node.extras:
                 out += (index(terminal), index(value))

@@ -26,6 +26,8 @@ from .layout import MAX_WHITESPACE as MAX_WHITESPACE
 from .layout import Layout as Layout
 from .quotes.grammar import QuotingGrammar as QuotingGrammar
 
+_NOT_TYPES = (dict, bool, Mapping, list, str, int, float, type(None))
+
 
 @public
 @gives_way
@@ -51,9 +53,9 @@ def json_schema(
     Values that are `Quoted` or have `"x-quoted": true` come from the text `source`, and with `quoted=True`
     all free strings, numbers and dates do. A generator gives each request's source to a grammar with none.
     """
-    if isinstance(schema, str | bytes):
+    if isinstance(schema, (str, bytes)):
         schema = read_json(schema, "the schema", limits)
-    is_type = not isinstance(schema, dict | bool | Mapping | list | str | int | float) and schema is not None
+    is_type = not isinstance(schema, _NOT_TYPES)
     options = Options(
         key_order, whitespace, extra_keys, strict, limits, is_type, "typed" if is_type else "raw"
     )

@@ -54,7 +54,7 @@ class Algebra(Sets):
         super().__init__(context)
         self.resolver = resolver
         self._containers = ContainerReader(resolver, context, self.values)
-        self._terms: dict[tuple[Term, frozenset[Subschema]], Values] = {self._key(()): EVERYTHING}
+        self._terms: dict[tuple[Term, frozenset[Subschema]], Values] = {((), frozenset()): EVERYTHING}
         self._special: dict[tuple[Subschema, bool, tuple[str, ...]], Values] = {}
         self._unfinished: set[Subschema] = set()
         self._invented: dict[int, Subschema] = {}
@@ -62,6 +62,8 @@ class Algebra(Sets):
     def values(self, term: Term) -> Values:
         if len(term) == 1:
             return self.of(term[0])
+        if not term:
+            return EVERYTHING
         key = self._key(term)
         if (values := self._terms.get(key)) is None:
             # Terms mostly grow by one subschema. Negations go last, where they have the least to cut.
@@ -95,6 +97,9 @@ class Algebra(Sets):
         if known is not None:
             return known
         keywords = schema.keywords
+        if keywords == _ONLY_TYPE and not schema.negated:  # as for half of all subschemas
+            schema.values = scalars.of_types(schema, self.context)
+            return schema.values
         if not keywords:
             return EVERYTHING if term_of(schema) is not NEVER else NOTHING
         if not schema.negated and keywords.isdisjoint(APPLICATORS):
@@ -138,8 +143,6 @@ class Algebra(Sets):
             values = self._cached_scalars(schema)
         else:
             values = scalars.of_types(schema, self.context) if "type" in keywords else EVERYTHING
-            if keywords == _ONLY_TYPE:
-                return values
         if values.arrays and not keywords.isdisjoint(ARRAY_KEYWORDS):
             shape = self._containers.array(schema, tracking)
             if values.arrays is EVERYTHING.arrays:

@@ -3,54 +3,65 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any
 
 from .. import ir
 from ..errors import GrammarError, TooManyStatesError, UnsatisfiableError
 from ..ir.program import encode_regex, flatten
 from ..runtime import explain
+from .layout import LAYOUTS, spell_scalars
 from .lower import Lowering
 from .resolver import NEVER, Subschema, Term, brief, term_of
+from .scalars import TYPES
 
 _MAX_PLAIN_DEPTH = 16
 _MAX_PROBES = 100
 _FIX = "remove or loosen one of the keywords that clash"
+# Nodes that most schemas share, and that are known to end.
+_SHARED: dict[ir.Expr, bool] = {
+    **{spell_scalars(TYPES[name]): True for name in ("string", "number", "integer", "boolean")},
+    **{node: True for it in LAYOUTS.values() for node in (it.open_object, it.open_array, it.close_array)},
+}
 
 
 def is_satisfiable(expr: ir.Expr) -> bool:
     """True also past `max_states`: that limit is the vocabulary's, so it is for `compile` to apply."""
     try:
-        if not _plainly_ends(expr, _MAX_PLAIN_DEPTH, {}):
+        if not _plainly_ends(expr, _MAX_PLAIN_DEPTH, _SHARED.copy()):
             explain.byte_vocabulary().load(flatten(expr, None))
     except (UnsatisfiableError, TooManyStatesError) as error:
         return isinstance(error, TooManyStatesError)
     return True
 
 
-def _plainly_ends(expr: ir.Expr, depth: int, known: dict[ir.Expr, bool]) -> bool:
+def _plainly_ends(expr: Any, depth: int, known: dict[ir.Expr, bool]) -> bool:
     """Looks only at what a text must have, which is far less than all of most schemas."""
     if expr in known or depth == 0:
         return known.get(expr, False)
     known[expr] = False
-    match expr:
-        case ir.Sequence(parts):
-            ends = all(_plainly_ends(part, depth - 1, known) for part in parts)
-        case ir.Words(words):
-            ends = bool(words)
-        case ir.Terminal(regex, _, low, high, _, encoded):
-            encoded[:] = encoded or [encode_regex(regex)]
-            ends = not explain.is_empty(encoded[0], low, high)
-        case ir.Frame(fields, low=low, high=high, condition=condition):
-            needed = [values[0] for _, required, values in fields if required]
-            ends = not condition and low <= len(needed) <= (len(needed) if high is None else high)
-            ends = ends and all(_plainly_ends(value, depth - 1, known) for value in needed)
-        case ir.Choice(arms):
-            ends = any(_plainly_ends(arm, depth - 1, known) for arm in arms)
-        case ir.Repeat(body, low, _):
-            ends = low == 0 or _plainly_ends(body, depth - 1, known)
-        case ir.Rule(_, body):
-            ends = _plainly_ends(body, depth - 1, known)
-        case _:
-            ends = False
+    # Comparing types takes half the time of a `match`, and this is part of every first mask.
+    kind, ends = type(expr), False
+    needed: Sequence[ir.Expr] = ()
+    if kind is ir.Sequence:
+        ends, needed = True, expr.parts
+    elif kind is ir.Frame:
+        needed = [values[0] for _, required, values in expr.fields if required]
+        ends = (
+            not expr.condition and expr.low <= len(needed) and (expr.high is None or len(needed) <= expr.high)
+        )
+    elif kind is ir.Words:
+        ends = bool(expr.words)
+    elif kind is ir.Repeat or kind is ir.Rule:
+        ends, needed = True, () if kind is ir.Repeat and expr.low == 0 else (expr.body,)
+    elif kind is ir.Terminal:
+        expr.encoded[:] = expr.encoded or [encode_regex(expr.regex)]
+        ends = not explain.is_empty(expr.encoded[0], expr.min_chars, expr.max_chars)
+    elif kind is ir.Choice:
+        ends = any(map(_plainly_ends, expr.arms, repeat(depth - 1), repeat(known)))
+    for part in needed:
+        ends = ends and (known.get(part) or _plainly_ends(part, depth - 1, known))
     known[expr] = ends
     return ends
 

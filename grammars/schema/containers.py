@@ -10,6 +10,7 @@ from .. import ir
 from ..errors import GrammarError
 from ..ir import rx
 from .context import Context
+from .drafts import OBJECT_KEYWORDS
 from .resolver import ANY, NEVER, Resolver, Subschema, Term, term_of
 from .scalars import count, pattern_language
 from .shapes import (
@@ -27,6 +28,8 @@ from .shapes import (
     Values,
     as_formula,
 )
+
+_RARE_OBJECT_KEYWORDS = OBJECT_KEYWORDS - {"properties", "required", "additionalProperties"}
 
 
 def named(schema: Subschema, keyword: str) -> dict[str, Any]:
@@ -124,7 +127,8 @@ class ContainerReader:
         rules: list[tuple[Keys, Term]] = []
         languages: list[Language] = []
         obstacle = None
-        for pattern, value in named(schema, "patternProperties").items():
+        is_plain = keywords.isdisjoint(_RARE_OBJECT_KEYWORDS)
+        for pattern, value in () if is_plain else named(schema, "patternProperties").items():
             if language := pattern_language(pattern, schema, ("patternProperties", pattern), context):
                 languages.append(language)
                 rules.append(
@@ -134,22 +138,21 @@ class ContainerReader:
                 obstacle = Obstacle(schema.pointer("patternProperties"), "its keys are not all known", "")
         if (additional := self._term(schema, "additionalProperties")) and not obstacle:
             rules.append((Keys(frozenset(fields), tuple(languages), True), additional))
-        if allowed_names := self._term(schema, "propertyNames"):
+        if not is_plain and (allowed_names := self._term(schema, "propertyNames")):
             # A set of strings may be approximate, so take it on the side where that is safe.
             names_of = term_of(allowed_names[0].opposite) if to_negate else allowed_names
             rules.append((self._keys(names_of)._replace(inverted=not to_negate), NEVER))
-        conditions = [
-            implication(name, names(schema, needed, "dependentRequired", name))
-            for name, needed in named(schema, "dependentRequired").items()
-        ]
+        conditions = []
+        for name, needed in () if is_plain else named(schema, "dependentRequired").items():
+            conditions.append(implication(name, names(schema, needed, "dependentRequired", name)))
         others = raw.get("additionalProperties", raw.get("unevaluatedProperties", False))
         shape = Objects(
             fields,
             tuple(fields),
             names(schema, raw["required"], "required") if "required" in keywords else (),
             tuple(rules),
-            count(schema, "minProperties", context) or 0,
-            count(schema, "maxProperties", context),
+            0 if is_plain else count(schema, "minProperties", context) or 0,
+            None if is_plain else count(schema, "maxProperties", context),
             tuple(conditions),
             obstacle,
             NO_KEYS,

@@ -30,6 +30,9 @@ class Options:
     origin: Literal["raw", "typed", "tag"] = "raw"
     layout: Any = None  # a `Layout` with punctuation of the caller's own, in the place of `whitespace`
 
+    def __hash__(self) -> int:
+        return hash(self.key_order)  # it is part of a cache's key, where the schema tells entries apart
+
     def __post_init__(self) -> None:
         if self.key_order not in ("schema", "any"):
             raise ValueError(f"key_order must be 'schema' or 'any', not {self.key_order!r}")

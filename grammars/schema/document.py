@@ -68,9 +68,8 @@ class Document(NamedTuple):
         return self._attempt(schema, context, lowering), context
 
     def _attempt(self, schema: Any, context: Context, make: Callable[..., Lowering]) -> ir.Expr:
-        dynamic = any(
-            b"$dynamicRef" in text or b"$recursiveRef" in text for text in (self.data, self.registry or b"")
-        )
+        text = self.data + (self.registry or b"")
+        dynamic = b"Ref" in text and (b"$dynamicRef" in text or b"$recursiveRef" in text)
         lowering = make(schema, self.others(), dynamic, context)
         try:
             root = lowering.finished(lowering.root)

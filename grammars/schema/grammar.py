@@ -19,6 +19,7 @@ from .context import Context, Options
 from .describe import describe_schema
 from .document import Document, in_plain_types, snapshot
 from .drafts import KEYWORDS, UNDECLARED
+from .layout import LAYOUTS
 from .outline import Outline
 from .sentence import schema_sentence
 from .streaming import PartialJson
@@ -57,7 +58,11 @@ class JsonGrammar(Grammar):
                 self.document = document = document._replace(data=snapshot(given, self.options.limits))
                 root, context = self._lowered
             notes = context.first_warnings() or _doubts_about_root(given)
-            known = _Flattened(flatten(root, None), tuple(context.relaxed), notes)
+            layout = LAYOUTS[self.options.whitespace]
+            program = (
+                layout.preamble.flatten(root) if layout.any_value in context.sources else flatten(root, None)
+            )
+            known = _Flattened(program, tuple(context.relaxed), notes)
             num_bytes = 512 + len(document.data) + len(document.registry or b"") + len(known.program)
             _flattened.put(document, known, num_bytes)
         self._program, self.relaxed = known.program, known.relaxed
@@ -149,7 +154,7 @@ class SchemaReader:
 
 def _doubts_about_root(schema: Any) -> tuple[str, ...]:
     """A sample value, a table of fields or a wrapper around a schema is itself a schema, of any JSON."""
-    if not isinstance(schema, Mapping) or not KEYWORDS.isdisjoint(schema):
+    if not isinstance(schema, (dict, Mapping)) or not KEYWORDS.isdisjoint(schema):
         return ()
     return tuple(
         f"the schema allows any JSON, because {key!r:.40} is not a keyword: "

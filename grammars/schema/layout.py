@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from json.encoder import encode_basestring, encode_basestring_ascii
 
 from .. import ir
 from ..cache import Cache
 from ..ir import rx
+from ..ir.program import Preamble
 from . import numbers
 from .shapes import EVERYTHING, FALSE, NULL, TRUE, Strings, Values
 
@@ -32,6 +34,11 @@ class Layout:
         self.any_value.body = ir.choice(
             spell_scalars(EVERYTHING), any_object, self.array(self.any_value, 0, None)
         )
+
+    @cached_property
+    def preamble(self) -> Preamble:
+        """Any value, as an open object has it, is two thirds of the nodes of a typical schema."""
+        return Preamble(self.any_value)
 
     def array(self, item: ir.Expr, low: int, high: int | None) -> ir.Expr:
         return ir.sequence(self.open_array, self.items(item, low, high, first=True), self.close_array)
@@ -69,6 +76,9 @@ def spell_scalars(values: Values) -> ir.Expr:
     """The texts of the values that are neither arrays nor objects."""
     if values.lowered_scalars is not None:
         return values.lowered_scalars
+    if not (values.constants or values.numbers or values.strings):
+        values.lowered_scalars = ir.NOTHING
+        return ir.NOTHING
     words = [text for bit, text in CONSTANTS.items() if values.constants & bit]
     arms: list[ir.Expr] = []
     for shape, only in values.numbers:

@@ -105,7 +105,8 @@ class Lowering:
 
     def _build(self, values: Values) -> ir.Expr:
         self._num_calls += 1
-        arms = [values.lowered_scalars or self._scalars(values, self.root)]
+        scalars = values.lowered_scalars or self._scalars(values, self.root)
+        arms = [] if scalars is ir.NOTHING else [scalars]
         for shape in values.arrays + values.objects:
             self.context.spend(8)
             if shape.obstacle:

@@ -32,21 +32,26 @@ class _KeyCell(NamedTuple):
 
 
 _EVERY_OTHER_KEY = [_KeyCell(rx.ANYTHING, frozenset())]
+_ANY_EXTRA = [(_EVERY_OTHER_KEY[0], ANY)]
 
 
 def lower_object(shape: Objects, lowering: Lowering) -> ir.Expr:
     layout, options = lowering.layout, lowering.context.options
     atoms = list(_atoms(shape.conditions, lowering)) if shape.conditions else []
-    key_sets = [keys for keys, _ in shape.rules] + [atom[1] for atom in atoms if isinstance(atom[1], Keys)]
+    key_sets = [keys for keys, _ in shape.rules] if shape.rules else []
     names = dict.fromkeys((*shape.declared, *shape.required, *shape.fields))
-    names.update(dict.fromkeys(atom[1] for atom in atoms if isinstance(atom[1], str)))
+    for atom in atoms:
+        if isinstance(atom[1], Keys):
+            key_sets.append(atom[1])
+        else:
+            names[atom[1]] = None
     for keys in key_sets:
         if not names.keys() >= keys.names:
             names.update(dict.fromkeys(sorted(keys.names)))
     is_open = not lowering.context.closes_objects
     if options.origin == "tag" and shape.declared:
         is_open = shape.asks_for_more or shape.low > len(shape.declared)
-    extras = _extras(shape, key_sets, is_open, lowering) if key_sets or is_open else []
+    extras = _extras(shape, key_sets, is_open, lowering) if key_sets else _ANY_EXTRA * is_open
     required = set(shape.required)
     lowering.context.spend(len(names))
 
@@ -55,11 +60,14 @@ def lower_object(shape: Objects, lowering: Lowering) -> ir.Expr:
         fields = [(quoted(name), name in required, values) for name, values in members.field_values()]
         others, condition, split = members.extra_values(), members.condition(), members.splits_extras
     else:
-        lower, value = lowering.lower, shape.value
+        # Where only closing adds a rule, that has no say about the keys that are named.
+        is_plain = len(names) == len(shape.fields) and (not shape.rules or _only_closes(shape))
+        lower, value = lowering.lower, shape.fields.__getitem__ if is_plain else shape.value
         fields = [(quoted(name), name in required, (lower(value(name)),)) for name in names]
         others, condition, split = [(cell, lower(term)) for cell, term in extras], (), False
-    if any(is_required and values in ((), (ir.NOTHING,)) for _, is_required, values in fields):
-        return ir.NOTHING
+    for _, is_required, values in fields:
+        if is_required and values in ((), (ir.NOTHING,)):
+            return ir.NOTHING
 
     # A repeated key would count twice, or overwrite the value that a condition relies on.
     distinct = bool(others) and (split or shape.low > len(required) + 1)
@@ -80,6 +88,11 @@ def lower_object(shape: Objects, lowering: Lowering) -> ir.Expr:
         condition,
     )
     return ir.Sequence((layout.open_object, frame))
+
+
+def _only_closes(shape: Objects) -> bool:
+    """Whether its one rule is that of `additionalProperties: false` beside its fields."""
+    return shape.rules == ((Keys(frozenset(shape.fields), (), True), NEVER),)
 
 
 def _key_terminal(cell: _KeyCell, spelling: ir.Spelling) -> ir.Terminal:
@@ -105,6 +118,8 @@ def _extras(
     shape: Objects, key_sets: list[Keys], is_open: bool, lowering: Lowering
 ) -> list[tuple[_KeyCell, Term]]:
     """The kinds of keys that are not named, each with its value."""
+    if len(key_sets) == 1 and _only_closes(shape):
+        return []
     languages = list(dict.fromkeys([language for keys in key_sets for language in keys.languages]))
     cells = _EVERY_OTHER_KEY
     for language in languages:

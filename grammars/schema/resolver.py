@@ -127,10 +127,10 @@ class Resolver:
         self.root = self._make(raw, Scope(_ROOT_URI, raw, "", UNDECLARED, ()), "", (), 0)
 
     def child(self, parent: Subschema, raw: Any, *steps: str | int) -> Subschema:
-        known = self._known.get((id(raw), parent.scope.uri, parent.scope.outer))
-        if known or not self._numbering or type(raw) is not dict:
-            return known or self._make(raw, parent.scope, parent, steps, parent.depth + 1)
         scope = parent.scope
+        known = self._known.get((id(raw), scope.uri, scope.outer))
+        if known or not self._numbering or type(raw) is not dict:
+            return known or self._make(raw, scope, parent, steps, parent.depth + 1)
         key = (self._numbering.number(raw), scope.uri, scope.outer, scope.draft.name)
         if known := self._by_content.get(key):
             self._context.has_merged = True

@@ -20,7 +20,7 @@ from .formats import FORMATS
 from .resolver import Subschema, brief
 from .shapes import EVERYTHING, FALSE, NULL, TRUE, Language, Numbers, Strings, Values, join
 
-_TYPES = {
+TYPES = {
     "null": Values(NULL),
     "boolean": Values(FALSE | TRUE),
     "integer": Values(numbers=(Numbers(numbers.INTEGERS),)),
@@ -29,7 +29,7 @@ _TYPES = {
     "array": Values(arrays=EVERYTHING.arrays),
     "object": Values(objects=EVERYTHING.objects),
 }
-_TYPES_WITH_PLAIN_INTEGERS = {**_TYPES, "integer": Values(numbers=(Numbers(numbers.PLAIN_INTEGERS),))}
+_TYPES_WITH_PLAIN_INTEGERS = {**TYPES, "integer": Values(numbers=(Numbers(numbers.PLAIN_INTEGERS),))}
 _PLAIN_TYPES = frozenset({str, int, float, bool, type(None)})
 _FORMAT_NAMES = frozenset(FORMATS)
 
@@ -96,9 +96,11 @@ def has_plain_integers(schema: Subschema, context: Context) -> bool:
 
 
 def of_types(schema: Subschema, context: Context) -> Values:
-    types = _TYPES_WITH_PLAIN_INTEGERS if has_plain_integers(schema, context) else _TYPES
     names = schema.raw["type"]
-    if type(names) is str and names in types and "nullable" not in schema.keywords:
+    if type(names) is str and names in TYPES and names != "integer" and "nullable" not in schema.keywords:
+        return TYPES[names]
+    types = _TYPES_WITH_PLAIN_INTEGERS if has_plain_integers(schema, context) else TYPES
+    if names == "integer" and "nullable" not in schema.keywords:
         return types[names]
     names = names if isinstance(names, list) else [names]
     for name in names:
