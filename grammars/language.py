@@ -50,7 +50,7 @@ class Language:
         Every text of the result is valid. It is a `str`, whose `narrowed` lists what it leaves out.
         """
         if self.needs_source:
-            raise GrammarError("GBNF cannot hold a value to the spans of a source", fix="use a plain type")
+            raise GrammarError("its quoted values have no source yet", fix="export grammar.with_source(text)")
         return write_gbnf(self.root, dialect, self._bound_to, self.locate, self.relaxed)
 
     def program(self, vocabulary: ir.TokenNames | None = None) -> Program:

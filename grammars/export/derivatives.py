@@ -6,15 +6,18 @@ Characters that the regex treats alike share one bit of a mask, and a term is a 
 
 from __future__ import annotations
 
+from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
-from ..errors import GrammarError
+from typing_extensions import assert_never
+
 from ..ir import rx
 from ..ir.walks import postorder
 
 _NOTHING, _EMPTY, _ANYTHING = range(3)
+_CODE = rx.MAY_BEGIN - 1
 _Moves: TypeAlias = dict[int, int]  # from a term to the mask of the characters that lead to it
 
 
@@ -29,6 +32,7 @@ class Automaton(NamedTuple):
 def automaton(regex: rx.Regex, max_states: int) -> Automaton:
     """Past `max_states`, the states that only longer texts reach have no moves."""
     terms = _Terms(regex)
+    max_states += 3 * sum(map(len, terms.sources.values()))  # spans are linear in their source
     order, numbers = [terms.root], {terms.root: 0}
     moves, is_whole = [], True
     for term in order:
@@ -54,6 +58,8 @@ def _ranges_in(regex: rx.Regex) -> list[rx.Ranges]:
             return [((code, code),) for code in range(48, 58)]
         case rx.Automaton(moves):
             return [((first, last),) for row in moves for first, last, _ in row]
+        case rx.Spans(text):
+            return [((code, code),) for code in {word & _CODE for word in array("I", text)}]
     return []
 
 
@@ -72,6 +78,7 @@ class _Terms:
         self._looks = [False] * 3  # whether it has a lookahead that sees past its own end
         self._moves: dict[int, _Moves] = {_NOTHING: {}, _EMPTY: {}, _ANYTHING: {_ANYTHING: self._all}}
         self._ranges: dict[int, rx.Ranges] = {}
+        self.sources = {node: array("I", node.text) for node in nodes if isinstance(node, rx.Spans)}
         done: dict[rx.Regex, int] = {}
         for node in nodes:
             done[node] = self._read(node, [done[operand] for operand in rx.operands(node)])
@@ -114,7 +121,10 @@ class _Terms:
                 return self._make(True, "multiple", modulus, 0)
             case rx.Automaton():
                 return self._make(0 in regex.finals, "state", regex, 0)
-        raise GrammarError("GBNF cannot hold a value to the spans of a source", fix="use a plain type")
+            case rx.Spans():
+                starts = tuple(at for at, word in enumerate(self.sources[regex]) if word & rx.MAY_BEGIN)
+                return self._make(False, "spans", regex, operands[0], starts)
+        assert_never(regex)
 
     def _make(self, nullable: bool, *term: Any, looks: bool = False) -> int:
         if (number := self._numbers.setdefault(term, len(self._terms))) == len(self._terms):
@@ -240,7 +250,25 @@ class _Terms:
                     target = self._make(after in machine.finals, "state", machine, after)
                     moves[target] = moves.get(target, 0) | self._mask([(first, last)])
                 return moves
+            case ("spans", spans, blank, places):
+                return self._derive_spans(spans, blank, places)
         return {}
+
+    def _derive_spans(self, spans: rx.Spans, blank: int, places: tuple[int, ...]) -> _Moves:
+        """`places` are where in the source the next character may be."""
+        source, by_code = self.sources[spans], dict[int, list[int]]()
+        for at in places:
+            if at < len(source):
+                by_code.setdefault(source[at] & _CODE, []).append(at + 1)
+        moves: _Moves = {}
+        for code, later in by_code.items():
+            may_end = any(source[at - 1] & rx.MAY_END for at in later)
+            rest = self._make(may_end, "spans", spans, blank, tuple(later))
+            if code != ord(" "):
+                moves[rest] = self._mask([(code, code)])
+            elif spans.max_blanks:
+                moves |= self.moves(self._concat(self._repeat(blank, 1, spans.max_blanks), rest))
+        return moves
 
     def _derive_pair(self, head: int, rest: int, may_skip: bool = True) -> _Moves:
         within = self._combined(lambda target: self._concat(target, rest), self.moves(head))

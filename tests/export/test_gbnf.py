@@ -169,6 +169,19 @@ def test_a_key_cannot_end_the_comment_that_names_it():
     assert not ma.gbnf(ma.json_schema(schema).to_gbnf()).matches("x")
 
 
+def test_quoted_values_keep_to_their_source():
+    source = 'Ada  met Adam,\nand "Ada" met me.'
+    unbound = ma.json_schema(ma.Quoted[str])
+    grammar = unbound.with_source(source)
+    read = ma.gbnf(grammar.to_gbnf())
+    pieces = {source[a:b] for a in range(len(source)) for b in range(a, len(source) + 1)}
+    texts = [json.dumps(it) for piece in pieces for it in (piece, " ".join(piece.split()), piece + "  a")]
+    assert [text for text in texts if read.matches(text) != grammar.matches(text)] == []
+    assert read.matches('"Ada met Adam"')
+    with pytest.raises(ma.GrammarError, match="no source"):
+        unbound.to_gbnf()
+
+
 def test_what_was_relaxed_is_said():
     gbnf = ma.json_schema(strings(pattern=r"(a)\1"), strict=False).to_gbnf()
     assert "/pattern" in gbnf.splitlines()[0]
