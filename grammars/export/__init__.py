@@ -13,7 +13,7 @@ from ..errors import GrammarError, Relaxation
 from .dialects import remove_counts, spell_in_bytes
 from .lowering import Lowering
 from .recursion import left_depth, remove_loops
-from .rules import Builder, TooLargeError, prune
+from .rules import Builder, TooLargeError, prune, simplify
 from .writing import Writer
 
 __all__ = ["Dialect", "Gbnf", "write_gbnf"]
@@ -105,11 +105,10 @@ def _try(
         error.cause, error.fix = f"no valid text is left in GBNF: {error.cause}", "loosen that constraint"
         raise error
     remove_loops(start, builder)
-    prune(start)
     remove_counts(start, builder, engine.max_count)
     if engine.is_bytes:
         spell_in_bytes(start, Builder(attempt.max_size))
-    prune(start)
+    simplify(start)
     writer = Writer(start, engine.is_bytes)
     text = writer.write()
     if writer.num_rules > (engine.max_rules or writer.num_rules) or left_depth(start) > _MAX_LEFT_DEPTH:

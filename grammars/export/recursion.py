@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..ir.walks import postorder
-from .rules import Arm, Builder, Rule, Symbol, nullable, reachable
+from .rules import Arm, Builder, Rule, Symbol, nullable, prune, reachable
 
 
 def remove_loops(root: Rule, builder: Builder) -> None:
-    """No rule but `root` may be without a text, and no rule may refer to `root`."""
+    """The rules must have been pruned, and none may refer to `root`."""
     rules = reachable(root)
     rewriter = _Rewriter(builder, nullable(rules))
     members = [rule for cycle in rewriter.cycles(rules) for rule in cycle]
@@ -20,6 +20,8 @@ def remove_loops(root: Rule, builder: Builder) -> None:
     changes = [
         (rule, [(rewriter.nonempty(body),)], (0, (rule.counts or (0, 0))[1])) for rule, body in bodies.items()
     ]
+    if not members and not changes:
+        return
     unfolded = [(rule, rewriter.unfolded(rule)) for rule in members]
     rewriter.finish()
     for rule, arms, counts in changes:
@@ -29,6 +31,7 @@ def remove_loops(root: Rule, builder: Builder) -> None:
     for cycle in rewriter.cycles(reachable(root)) if members else ():
         rewriter.turn_round(cycle)
     rewriter.finish()
+    prune(root)
 
 
 def left_depth(root: Rule) -> int:

@@ -113,11 +113,15 @@ def prune(root: Rule) -> bool:
         if not arms and rule.may_be_skipped:
             arms, rule.counts = [()], None
         rule.arms = arms
-    for rule in rules:  # mostly after the rules that it uses
+    simplify(root)
+    return root in alive
+
+
+def simplify(root: Rule) -> None:
+    for rule in reachable(root):  # mostly after the rules that it uses
         rule.arms = list(dict.fromkeys(map(_resolved, rule.arms)))
         if rule.arms == [()]:
             rule.counts = None
-    return root in alive
 
 
 def _resolved(arm: Arm) -> Arm:

@@ -83,6 +83,6 @@ class Writer:
         code = ord(char)
         if char in _ESCAPES or (32 <= code < 127 and char not in special):
             return _ESCAPES.get(char, char)
-        if code < 128 or self._is_bytes:
+        if self._is_bytes:  # not otherwise, since XGrammar reads every hex digit after a \x
             return f"\\x{code:02X}"
         return f"\\u{code:04X}" if code < 0x10000 else f"\\U{code:08X}"

@@ -1,5 +1,6 @@
 """llama-cpp-python on SmolLM2, converted to GGUF by llama.cpp's own script."""
 
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from transformers import AutoTokenizer
 import maskahead as ma
 from maskahead.integrations.llama_cpp import LogitsProcessor, read_vocabulary
 from tests.engines import cases
+from tests.engines.llama_grammars import LlamaGrammars
 
 FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "merges.txt"]
 
@@ -78,3 +80,21 @@ def test_a_processor_that_was_dropped_is_reported(llm):
     processor = LogitsProcessor(cases.PERSON, llm)
     with pytest.raises(RuntimeError, match="logit_bias"), processor:
         llm("Hello", logits_processor=[processor], logit_bias={5: 1.0}, max_tokens=2)
+
+
+@pytest.mark.parametrize(
+    "grammar",
+    [
+        ma.json_schema({"properties": {"a": {"multipleOf": 3}, "b": {"maxLength": 3000}}, "type": "object"}),
+        ma.json_schema({"properties": {f"k{index}": {"const": 1} for index in range(400)}, "type": "object"}),
+        ma.regex(r"(?!.*ab)(a*b?)*c"),
+        ma.gbnf('root ::= sum? sum "+" "1" | "1"\nsum ::= root | "(" root ")"'),
+    ],
+    ids=["counts", "many keys", "lookahead", "left recursion"],
+)
+def test_llama_cpps_own_matcher_keeps_to_an_export(llm, grammar):
+    own, rng = LlamaGrammars(llm.model_path), random.Random(0)
+    assert own.load(grammar.to_gbnf()) and own.matches(grammar.sample())
+    for _ in range(10):
+        text, is_whole = own.walk(rng, 20)
+        assert grammar.matches(text) if is_whole else grammar.text_matcher().accept_all(text.encode())

@@ -5,6 +5,7 @@ import random
 import re
 
 import pytest
+import xgrammar
 from typer.testing import CliRunner
 
 import maskahead as ma
@@ -132,6 +133,13 @@ def test_colibris_subset_is_of_bytes_and_has_no_counts(schema, valid, invalid):
     read = ma.gbnf(gbnf)
     as_bytes = [json.dumps(it, ensure_ascii=False).encode().decode("latin-1") for it in valid + invalid]
     assert list(map(read.matches, as_bytes)) == [True] * len(valid) + [False] * len(invalid)
+
+
+def test_xgrammar_reads_an_export_alike():
+    gbnf = ma.regex("\x01a[\\]b]+").to_gbnf()
+    info = xgrammar.TokenizerInfo([bytes([byte]) for byte in range(256)])
+    matcher = xgrammar.GrammarMatcher(xgrammar.GrammarCompiler(info, max_threads=1).compile_grammar(gbnf))
+    assert matcher.accept_string("\x01a]b") and not matcher.accept_string("a")
 
 
 def test_a_class_in_bytes_has_just_its_characters():
