@@ -58,6 +58,10 @@ class Server:
                 raise SystemExit(f"the server did not start: {' '.join(map(str, command))}")
             time.sleep(0.1)
 
+    def warm_up(self, prompts, schema, at_once):
+        """Asking for as many completions as it has slots copies the prompt into each."""
+        self._post("/completion", {"prompt": self._render(prompts[0]), "n_predict": 4, "n_cmpl": at_once})
+
     def turn(self, prompts, schema, at_once):
         options = {
             "json_schema": schema,
@@ -65,7 +69,7 @@ class Server:
             "temperature": 0,
             "samplers": ["temperature"],
         }
-        texts = [self._post("/apply-template", {"messages": messages})["prompt"] for messages in prompts]
+        texts = [self._render(messages) for messages in prompts]
         seconds, replies = timed(
             lambda text: self._post("/completion", {"prompt": text, **options}), texts, at_once
         )
@@ -77,6 +81,9 @@ class Server:
     def close(self):
         self._process.terminate()
         self._process.wait()
+
+    def _render(self, messages):
+        return self._post("/apply-template", {"messages": messages})["prompt"]
 
     def _is_ready(self):
         try:
@@ -96,7 +103,12 @@ class Server:
 class Ours:
     def __init__(self, model, **options):
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self._imports = self._process.submit(_load, model, options).result()
+        self._imports = self._process.submit(_load, model, options)
+
+    def warm_up(self, prompts, schema, at_once):
+        """Long enough for the KV cache to grow to the size that it will keep."""
+        self._imports.result()
+        self._process.submit(_turn, prompts, schema, at_once, None, 32).result()
 
     def turn(self, prompts, schema, at_once, lengths=None):
         """With `lengths` there is no constraint, and each answer has that many tokens."""
@@ -104,7 +116,7 @@ class Ours:
 
     def memory(self):
         """The peak, and how much of it the imports took."""
-        return self._process.submit(peak_megabytes).result(), self._imports
+        return self._process.submit(peak_megabytes).result(), self._imports.result()
 
     def close(self):
         self._process.shutdown()
@@ -123,10 +135,10 @@ def _load(model, options):
     return imports
 
 
-def _turn(prompts, schema, at_once, lengths):
+def _turn(prompts, schema, at_once, lengths, max_tokens=MAX_TOKENS):
     def ask(index):
         if lengths is None:
-            return _llm.submit(prompts[index], schema, max_tokens=MAX_TOKENS).result()
+            return _llm.submit(prompts[index], schema, max_tokens=max_tokens).result()
         return _llm.submit(prompts[index], min_tokens=lengths[index], max_tokens=lengths[index]).result()
 
     _llm.statistics(reset=True)

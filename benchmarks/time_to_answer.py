@@ -2,7 +2,7 @@
 
 All sides get the same prompts and schema, and decode greedily. A first turn, outside the time, leaves the
 shared examples in each side's cache; after it no side sees a prompt twice. The sides take turns, and a ratio
-is the median over the rounds. Each GGUF file is raced against the server on that file, and the default path
+is that of their total times. Each GGUF file is raced against the server on that file, and the default path
 (a Hugging Face model on torch) against the server on the first file. For free tokens, the same generator
 answers other rows with no constraint, in as many tokens as its constrained answers had. Linux only.
 
@@ -14,7 +14,6 @@ import json
 import os
 import shlex
 import shutil
-import statistics
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -70,14 +69,14 @@ def start_sides(arguments, ours, at_once, stack):
 def race(arguments, sides, schema, unseen, at_once):
     def take(count):
         if len(prompts := list(islice(unseen, count))) < count:
-            raise SystemExit("the job has too few rows: lower --rounds or --rows")
+            raise SystemExit("the job has too few rows: lower --rows")
         return prompts
 
-    first = take(max(2, at_once))
+    first = take(at_once)
     for side in sides:
-        side.contestant.turn(first, schema, at_once)
-    for _ in range(arguments.rounds):
-        prompts = take(max(arguments.rows, at_once))
+        side.contestant.warm_up(first, schema, at_once)
+    for _ in range(0, arguments.rows, at_once):
+        prompts = take(at_once)
         others = take(len(prompts)) if "free" in arguments.sides else None
         for side in sides:
             side.turns.append(side.contestant.turn(prompts, schema, at_once))
@@ -105,8 +104,7 @@ def cells(side, schema):
 
 
 def speed(turns, others):
-    ratios = [theirs.seconds / ours.seconds for ours, theirs in zip(turns, others, strict=True)]
-    return f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+    return f"{sum(turn.seconds for turn in others) / sum(turn.seconds for turn in turns):.2f}"
 
 
 def print_row(cells):
@@ -135,8 +133,7 @@ def main():
     )
     parser.add_argument("--intent", default="GetWeather")
     parser.add_argument("--at-once", type=int, nargs="+", default=[1, 16])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--rows", type=int, default=4, help="in a turn, if that is more than run at once")
+    parser.add_argument("--rows", type=int, default=16, help="for each side, rounded up to whole turns")
     add_data_argument(parser)
     arguments = parser.parse_args()
     if shutil.which(arguments.server) is None:

@@ -18,11 +18,11 @@ _STEPS_PER_FIT = 8
 class StepCosts:
     def __init__(self) -> None:
         self.tokens_per_pass = _PRIOR_TOKENS
-        self._steps: dict[int, deque[tuple[float, int]]] = {}
+        self._steps: dict[int, deque[tuple[float, float]]] = {}
         self._count = 0
 
-    def add(self, num_tokens: int, seconds: float) -> None:
-        steps = self._steps.setdefault(num_tokens.bit_length(), deque(maxlen=_STEPS_PER_SIZE))
+    def add(self, num_tokens: float, seconds: float) -> None:
+        steps = self._steps.setdefault(int(num_tokens).bit_length(), deque(maxlen=_STEPS_PER_SIZE))
         steps.append((seconds / num_tokens, num_tokens))
         self._count += 1
         if self._count % _STEPS_PER_FIT == 0:

@@ -127,7 +127,7 @@ class ThriftyDrafter(Drafter):
         self._sources: WeakKeyDictionary[Sequence, Source] = WeakKeyDictionary()
         self._choices: dict[Sequence, list[_Choice]] = {}
         self._saving = 0.0  # by a right guess, in tokens
-        self._step: tuple[int, int, float] | None = None  # its number, its tokens and its start
+        self._step: tuple[int, float, float] | None = None  # its number, its tokens and its start
 
     def propose(self, batch: Batch) -> None:
         self._learn()
@@ -138,7 +138,8 @@ class ThriftyDrafter(Drafter):
             while rows:
                 guessed = [(row, self._best_guess(row)) for row in rows]
                 rows = self._guess([(row, token) for row, token in guessed if token >= 0])
-        self._step = self.recorder.steps + 1, sum(row.end - row.start for row in batch.rows), start
+        size = sum(row.end - row.start + _LOGITS_TOKENS * len(row.wanted) for row in batch.rows)
+        self._step = self.recorder.steps + 1, size, start
 
     def discard_guesses(self) -> None:
         super().discard_guesses()

@@ -100,6 +100,17 @@ def test_a_growing_cache_with_shared_prefixes_changes_no_token(path, tmp_path, k
     assert statistics.cached_tokens > statistics.prompt_tokens / 4
 
 
+def test_answers_go_on_when_attention_changes_its_kernel(path, model):
+    prompts = [[*range(2, 300), *tail] for tail in tiny.prompts(20)]
+    with ma.Generator(path, draft=path, model_options={"n_threads": 1}) as llm:
+        results = llm.generate(prompts, max_tokens=24, min_tokens=24, logprobs=0)
+        assert llm._loop.engine.runner._context.num_cells == 2048
+    for prompt, result in zip(prompts, results, strict=True):
+        logprobs = model(torch.tensor([prompt + result.tokens])).logits[0, -25:-1].log_softmax(-1)
+        expected = logprobs[range(24), result.tokens].tolist()
+        assert [entry.logprob for entry in result.logprobs] == pytest.approx(expected, abs=0.25)
+
+
 def test_a_job_keeps_its_prefix_and_no_more(path):
     stem = list(range(2, 300))
     with load(path) as llm:

@@ -23,6 +23,9 @@ CACHE_TYPES = [
     getattr(llama_cpp, f"GGML_TYPE_{name}") for name in ("F32", "F16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0")
 ]
 _NO_ROOM = 1
+# On a CPU, plain attention is the quicker over a small cache. The fused kernel skips other sequences' cells,
+# and needs no memory for the scores.
+_MAX_PLAIN_CELLS = 1024
 
 
 @dataclass(slots=True)
@@ -90,8 +93,9 @@ class Context:
     def clear(self) -> None:
         llama_cpp.llama_memory_clear(self._memory, True)
 
-    def resize(self, num_cells: int, num_sequences: int) -> None:
-        """Keeps the contents."""
+    def resize(self, num_cells: int, num_sequences: int) -> bool:
+        """Whether the contents were kept. The two kinds of attention store them differently."""
+        keeps = self._fuses(num_cells) == self._fuses(self.num_cells)
         state = (ctypes.c_uint8 * llama_cpp.llama_state_get_size(self._pointer))()
         size = llama_cpp.llama_state_get_data(self._pointer, state, len(state))
         old = self.num_cells, self.num_sequences
@@ -101,8 +105,15 @@ class Context:
         except MemoryError:
             self._open(*old)
             raise
-        if not llama_cpp.llama_state_set_data(self._pointer, state, size):
+        if keeps and not llama_cpp.llama_state_set_data(self._pointer, state, size):
             raise RuntimeError(f"llama.cpp could not enlarge its cache: {logged_error()}")
+        return keeps
+
+    def _fuses(self, num_cells: int) -> bool | None:
+        """None leaves it to llama.cpp."""
+        is_plain = self._model.is_on_cpu and num_cells <= _MAX_PLAIN_CELLS and "type_v" not in self._settings
+        fuses: bool | None = self._settings.get("flash_attn", False if is_plain else None)
+        return fuses
 
     def _open(self, num_cells: int, num_sequences: int) -> None:
         self.num_cells, self.num_sequences = num_cells, num_sequences
@@ -113,8 +124,8 @@ class Context:
         parameters.kv_unified = parameters.swa_full = True
         parameters.type_k = self._settings.get("type_k", parameters.type_k)
         parameters.type_v = self._settings.get("type_v", parameters.type_v)
-        if "flash_attn" in self._settings:  # the field has had two names
-            parameters.flash_attn_type = parameters.flash_attn = self._settings["flash_attn"]
+        if (fuses := self._fuses(num_cells)) is not None:  # the field has had two names
+            parameters.flash_attn_type = parameters.flash_attn = fuses
         self._pointer = self._memory = None  # so that a failure leaves nothing freed within reach
         if not (pointer := llama_cpp.llama_init_from_model(self._model.pointer, parameters)):
             raise MemoryError(

@@ -27,6 +27,7 @@ class LlamaModel:
     ) -> None:
         self.name_or_path = os.path.abspath(path)
         _start_backend()
+        self.is_on_cpu = n_gpu_layers == 0 or not llama_cpp.llama_supports_gpu_offload()
         parameters = llama_cpp.llama_model_default_params()
         parameters.n_gpu_layers = _ALL_LAYERS if n_gpu_layers < 0 else n_gpu_layers
         parameters.vocab_only = vocab_only

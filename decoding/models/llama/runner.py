@@ -30,6 +30,10 @@ _NUM_SPARED = 2  # tracks that have just ended, whose answers may go back into t
 _last_use = attrgetter("used_at")
 
 
+class _CacheLost(Exception):
+    pass
+
+
 @dataclass(eq=False, slots=True)
 class _Track:
     number: int
@@ -58,13 +62,15 @@ class LlamaRunner:
     def forward(self, batch: Batch) -> torch.Tensor:
         for sequence in [sequence for sequence in self._running if not sequence.table.pages]:
             self._idle.append(self._running.pop(sequence))
+        steps = [(row, self._tokens_before(row)) for row in batch.rows]
         try:
-            for row in batch.rows:
-                self._add(row)
-            self._run()
+            try:
+                self._compute(steps)
+            except _CacheLost:  # once in a context's life
+                self._forget()
+                self._compute(steps)
         except BaseException:
-            self._running, self._idle, self._queued, self._logits = {}, [], Tokens(), []
-            self._context.clear()
+            self._forget()
             raise
         for track in list(self._idle):
             if self._clock - track.used_at > _IDLE_TOKENS + 2 * len(track.tokens):
@@ -72,15 +78,24 @@ class LlamaRunner:
         logits, self._logits = self._logits, []
         return torch.from_numpy(logits[0] if len(logits) == 1 else np.concatenate(logits))
 
-    def _add(self, row: Row) -> None:
-        before = row.sequence.text.tokens[: row.start]
-        track = self._running.get(row.sequence) or self._admit(row.sequence, before)
-        before += track.tokens[len(before) : row.start]  # a draft model goes on from its own guesses
-        if track.tokens != before:
-            length = self._reusable(track, before)
-            self._context.truncate(track.number, length)
-            del track.tokens[length:]
-        self._queue(track, before[len(track.tokens) :] + row.tokens(), row.wanted)
+    def _tokens_before(self, row: Row) -> list[int]:
+        """A draft model's row may go on from its own guesses."""
+        tokens, track = row.sequence.text.tokens[: row.start], self._running.get(row.sequence)
+        return tokens if track is None else tokens + track.tokens[len(tokens) : row.start]
+
+    def _compute(self, steps: list[tuple[Row, list[int]]]) -> None:
+        for row, before in steps:
+            track = self._running.get(row.sequence) or self._admit(row.sequence, before)
+            if track.tokens != before:
+                length = self._reusable(track, before)
+                self._context.truncate(track.number, length)
+                del track.tokens[length:]
+            self._queue(track, before[len(track.tokens) :] + row.tokens(), row.wanted)
+        self._run()
+
+    def _forget(self) -> None:
+        self._running, self._idle, self._queued, self._logits = {}, [], Tokens(), []
+        self._context.clear()
 
     def _admit(self, sequence: Sequence, prefix: list[int]) -> _Track:
         """A new track, with as much of `prefix` as any other has."""
@@ -164,7 +179,8 @@ class LlamaRunner:
     def _make_room(self) -> None:
         context = self._context
         if context.num_cells < self.max_cells:
-            context.resize(min(2 * context.num_cells, self.max_cells), context.num_sequences)
+            if not context.resize(min(2 * context.num_cells, self.max_cells), context.num_sequences):
+                raise _CacheLost
         elif self._idle:
             self._drop(min(self._idle, key=_last_use))
         else:
