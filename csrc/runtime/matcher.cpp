@@ -47,17 +47,21 @@ Matcher::Matcher(const Matcher& other)
       machine_(other.machine_),
       outgrown_at_(other.outgrown_at_),
       failure_(other.failure_),
-      history_(other.history_) {}
+      history_(other.history_),
+      readings_(other.readings_) {}
 
 // One long sequence must not pin caches that grow without end, so it replays itself into new ones.
 // Doubling the threshold keeps the cost of that in proportion.
 void Matcher::move_if_outgrown() {
-  const auto num_bytes = [&] { return machine_->num_bytes() + machine_->lexicon().num_bytes(); };
+  const auto num_bytes = [&] {
+    return machine_->num_bytes() + machine_->lexicon().num_bytes() +
+           (readings_ ? readings_->arena.num_bytes() : 0);
+  };
   if (num_bytes() <= outgrown_at_) return;
   announce_long_work();
   const std::vector<u32> taken = history_.last_tokens(history_.num_tokens());
   machine_ = grammar_->machine();
-  history_ = History(start());
+  history_ = History(start()), readings_ = nullptr;
   u64 num_steps = 0;
   for (const u32 token : taken) advance(token, num_steps);
   outgrown_at_ = std::max(most_cache_bytes(grammar_->engine().limits()), 2 * num_bytes());
@@ -101,15 +105,19 @@ std::shared_ptr<Matcher> Matcher::fork() {
 
 // Leaves in `out`, which may hold `items`, where they are after `bytes`. With no bytes, it is not touched.
 // Leaves the bytes, or as many as fit, on the text.
-void Matcher::take_bytes(std::span<const Item> items, std::string_view bytes, Items& out, u64& num_steps) {
+void Matcher::take_bytes(std::span<const Item> items, std::string_view bytes, Items& out, u64& num_steps,
+                         Arena& readings) {
   for (const char byte : bytes) {
-    if (items.size() == 1 && !items[0].may_end()) {  // as for most bytes
+    if (items.size() == 1 && !items[0].may_end() && !items[0].reading) {  // as for most bytes
       if (items.data() != out.data()) out.assign(1, items[0]);
       if (!machine_->advance_head(out[0], static_cast<u8>(byte))) out.clear();
       num_steps += out.size();
     } else {
       spare_.clear();
-      const std::size_t num_layers = machine_->advance(items, static_cast<u8>(byte), text_, spare_);
+      const std::size_t num_layers =
+          machine_->compares_items()
+              ? machine_->advance_reading(items, static_cast<u8>(byte), text_, spare_, readings).num_layers
+              : machine_->advance(items, static_cast<u8>(byte), text_, spare_);
       num_steps += spare_.size() + num_layers / kLayersPerStep;
       machine_->normalize(spare_);
       out.swap(spare_);
@@ -118,16 +126,17 @@ void Matcher::take_bytes(std::span<const Item> items, std::string_view bytes, It
     if ((items = out).empty()) return;
     remember({&byte, 1});
   }
+  if (machine_->compares_items() && !bytes.empty()) machine_->drop_dead_ends(out, text_);
 }
 
 // Leaves in `next_` the items after the token.
-bool Matcher::try_token(u32 token, u64& num_steps) {
+bool Matcher::try_token(u32 token, u64& num_steps, Arena& readings) {
   const Restore restore(text_);
   const std::string_view bytes = is_stop(token) ? std::string_view() : tokens().text(token);
   const std::size_t size = text_.size();
   next_.clear();
   if (!bytes.empty()) {
-    take_bytes(history_.items(), bytes, next_, num_steps);
+    take_bytes(history_.items(), bytes, next_, num_steps, readings);
     for (Item& item : next_) machine_->charge_token(item);
   }
   if (machine_->has_token_heads()) {
@@ -142,7 +151,11 @@ bool Matcher::advance(u32 token, u64& num_steps) {
   if (stopped) {
     next_.clear(), text_.clear();
   } else {
-    if (history_.stopped() || !try_token(token, num_steps)) return false;
+    if (!readings_ && machine_->compares_items()) readings_ = std::make_shared<Readings>();
+    Arena unused;
+    const auto lock = readings_ ? std::unique_lock(readings_->mutex) : std::unique_lock<Lock>();
+    if (history_.stopped() || !try_token(token, num_steps, readings_ ? readings_->arena : unused))
+      return false;
     remember(tokens().text(token));
     // A stop token that the grammar itself asks for ends the text if nothing more is owed.
     stopped = is_stop(token) && machine_->is_complete(next_, text_);
@@ -170,6 +183,20 @@ bool Matcher::prepare_mask(bool compute) {
   return guarded([&] { return collect_masks(compute); });
 }
 
+void Matcher::clear_repeats(u32* row, u64& num_steps, Arena& readings) {
+  const Restore restore(text_);
+  Machine::Doubts doubts;
+  machine_->doubt_along_rivals(history_.items(), text_, Trie::kRoot, readings, doubts);
+  for (const auto& tokens : doubts.dead) {
+    for (const u32 token : tokens) clear_bit(row, token);
+  }
+  for (const auto& tokens : doubts.doubtful) {
+    for (const u32 token : tokens) {
+      if (has_bit(row, token) && !try_token(token, num_steps, readings)) clear_bit(row, token);
+    }
+  }
+}
+
 void Matcher::fill_stop_mask(u32* row) const {
   std::memset(row, 0, tokens().num_words() * sizeof(u32));
   for (const u32 token : stop_tokens_) set_bit(row, token);
@@ -180,20 +207,22 @@ void Matcher::fill_mask(u32* row) {
     if (history_.stopped()) return fill_stop_mask(row);
     collect_masks(true);
     machine_->write(masks_, row);
+    Arena readings;
     u64 num_steps = 0;
     const u64 most_steps =
         kStepsPerState * grammar_->engine().limits().max_states + tokens().num_text_bytes();
     for (const Mask* mask : masks_) {
       if (mask->doubtful.size() > kManySteps) announce_long_work();
       for (const u32 token : mask->doubtful) {
-        try_token(token, num_steps) ? set_bit(row, token) : clear_bit(row, token);
+        try_token(token, num_steps, readings) ? set_bit(row, token) : clear_bit(row, token);
         if (num_steps > most_steps) throw LimitError("the ambiguity of the next token");
       }
     }
+    if (machine_->compares_items()) clear_repeats(row, num_steps, readings);
     const bool can_stop = complete();
     for (const u32 token : stop_tokens_) {
-      can_stop || (has_bit(row, token) && try_token(token, num_steps)) ? set_bit(row, token)
-                                                                       : clear_bit(row, token);
+      can_stop || (has_bit(row, token) && try_token(token, num_steps, readings)) ? set_bit(row, token)
+                                                                                 : clear_bit(row, token);
     }
   });
 }
@@ -212,6 +241,7 @@ void Matcher::rollback(std::size_t num_tokens) {
     return !text_.empty();
   });
   history_.pop(num_tokens);
+  if (history_.num_tokens() == 0) readings_ = nullptr;
 }
 
 bool Matcher::is_complete() {
@@ -237,6 +267,7 @@ std::string Matcher::forced_bytes() {
   return guarded([&] {
     const Restore restore(text_);
     u64 num_steps = 0;
+    Arena readings;
     std::string forced;
     Items at(history_.items().begin(), history_.items().end());
     while (!history_.stopped() && forced.size() < kMaxForcedBytes) {
@@ -244,19 +275,21 @@ std::string Matcher::forced_bytes() {
       if (!token_sets.empty() || machine_->is_complete(at, text_)) break;
       std::string live;
       candidates.for_each([&](u8 byte) {
-        next_.clear();
-        if (live.size() < 2) machine_->advance(at, byte, text_, next_);
-        if (!next_.empty()) live += static_cast<char>(byte);
+        if (live.size() > 1) return;
+        const Restore tried(text_);
+        const char next = static_cast<char>(byte);
+        take_bytes(at, {&next, 1}, next_, num_steps, readings);
+        if (!next_.empty()) live += next;
       });
       if (live.size() != 1) break;
-      take_bytes(at, live, at, num_steps);
+      take_bytes(at, live, at, num_steps, readings);
       forced += live;
     }
     return forced;
   });
 }
 
-bool Matcher::leads_to_token(const Items& items, u32 node, u64& num_steps) {
+bool Matcher::leads_to_token(const Items& items, u32 node, u64& num_steps, Arena& readings) {
   const Trie& trie = tokens().trie();
   bool found = false;
   trie.for_children(node, [&](u32 child) {
@@ -264,8 +297,9 @@ bool Matcher::leads_to_token(const Items& items, u32 node, u64& num_steps) {
     const Restore restore(text_);
     const char byte = static_cast<char>(trie.byte(child));
     Items next;
-    take_bytes(items, {&byte, 1}, next, num_steps);
-    found = !next.empty() && (!trie.own_tokens(child).empty() || leads_to_token(next, child, num_steps));
+    take_bytes(items, {&byte, 1}, next, num_steps, readings);
+    found = !next.empty() &&
+            (!trie.own_tokens(child).empty() || leads_to_token(next, child, num_steps, readings));
   });
   return found;
 }
@@ -279,8 +313,9 @@ bool Matcher::can_span(std::string_view prefix, std::size_t start) {
     const Restore restore(text_);
     Items at(history_.items().begin(), history_.items().end());
     u64 num_steps = 0;
-    take_bytes(at, prefix, at, num_steps);
-    return !at.empty() && leads_to_token(at, node, num_steps);
+    Arena readings;
+    take_bytes(at, prefix, at, num_steps, readings);
+    return !at.empty() && leads_to_token(at, node, num_steps, readings);
   });
 }
 

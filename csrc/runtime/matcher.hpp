@@ -43,6 +43,12 @@ class Matcher {
   std::vector<u32> completion();
 
  private:
+  // What the items of a history point to. Forks share it.
+  struct Readings {
+    Lock mutex;
+    Arena arena;
+  };
+
   template <class Work>
   auto guarded(Work work);
   Item start() { return first_space_ ? machine_->start_or_space() : machine_->start(); }
@@ -53,11 +59,13 @@ class Matcher {
   }
   void recall_keys();
   // `num_steps` counts the times that one call takes an item over a byte.
-  void take_bytes(std::span<const Item> items, std::string_view bytes, Items& out, u64& num_steps);
-  bool try_token(u32 token, u64& num_steps);
+  void take_bytes(std::span<const Item> items, std::string_view bytes, Items& out, u64& num_steps,
+                  Arena& readings);
+  bool try_token(u32 token, u64& num_steps, Arena& readings);
   bool advance(u32 token, u64& num_steps);
   bool collect_masks(bool compute);
-  bool leads_to_token(const Items& items, u32 node, u64& num_steps);
+  void clear_repeats(u32* row, u64& num_steps, Arena& readings);
+  bool leads_to_token(const Items& items, u32 node, u64& num_steps, Arena& readings);
   void move_if_outgrown();
 
   std::shared_ptr<CompiledGrammar> grammar_;
@@ -68,8 +76,9 @@ class Matcher {
   std::size_t outgrown_at_;
   std::string failure_;
   History history_;
-  std::string text_;    // the end of the output. Only keys that are being captured need it
-  Items next_, spare_;  // scratch
+  std::shared_ptr<Readings> readings_;  // null until a grammar that compares items takes a token
+  std::string text_;                    // the end of the output. Only keys that are being captured need it
+  Items next_, spare_;                  // scratch
   std::vector<const Mask*> masks_;
 };
 

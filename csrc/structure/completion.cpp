@@ -46,16 +46,14 @@ std::vector<u32> Machine::completion(std::span<const Item> items, std::string_vi
   static const std::array<u8, 256> kOrder = bytes_by_preference();
   Effort effort(256);
   std::vector<Visit> visits;
-  std::set<std::array<u64, 6>> seen;
+  std::set<std::array<u64, 7>> seen;
+  Arena readings;
   std::priority_queue<std::array<u64, 3>, std::vector<std::array<u64, 3>>, std::greater<>> queue;
 
   const auto offer = [&](const Item& item, u32 parent, u32 symbol) {
     const u32 depth = parent == kUnbounded ? 0 : visits[parent].depth + 1;
-    const std::array key{
-        hash_word(item.kind), hash_word(item.at.state),  u64{item.at.low} << 32 | item.at.high,
-        hash_word(item.word), hash_word(item.forbidden), hash_word(item.tail)};
     effort.add(1);
-    if (!seen.insert(key).second) return;
+    if (!seen.insert(future_of(item)).second) return;
     // A key's cost is in its frame's until the key ends, so aim for the frame as it will be then.
     u64 left = estimate(item);
     if (item.kind == Item::Kind::Keys) {
@@ -105,7 +103,10 @@ std::vector<u32> Machine::completion(std::span<const Item> items, std::string_vi
     for (const u8 byte : kOrder) {
       if (!bytes.has(byte)) continue;
       next.clear();
-      advance({&item, 1}, byte, text, next);
+      advance_reading({&item, 1}, byte, text, next, readings);
+      text += static_cast<char>(byte);
+      drop_dead_ends(next, text);
+      text.pop_back();
       for (const Item& after : next) offer(after, index, byte);
     }
   }

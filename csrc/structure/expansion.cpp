@@ -120,7 +120,10 @@ class Machine::Expander {
     effort_.add(1);
     switch (node->kind) {
       case Node::Kind::Words:
-        return heads_.push_back({.kind = Item::Kind::Words, .word = machine_.words_of(node), .tail = next});
+        return heads_.push_back({.kind = Item::Kind::Words,
+                                 .word = machine_.words_of(node),
+                                 .tokens = node->unique == Unique::No ? nullptr : node,
+                                 .tail = next});
       case Node::Kind::Terminal:
         return heads_.push_back(
             {.kind = Item::Kind::Terminal, .tokens_left = node->max_tokens, .at = node->start, .tail = next});

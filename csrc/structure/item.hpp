@@ -25,14 +25,26 @@ struct Item {
   Position at = {};                     // Terminal
   const WordNode* forbidden = nullptr;  // Terminal: how far it has come in words that it must not spell
   const WordNode* word = nullptr;       // Words, Keys: how far it has come in them
-  const Node* tokens = nullptr;         // Tokens
+  const Node* tokens = nullptr;         // Tokens; and Words, if the node is `unique`
   const Tail* tail = nullptr;
+  const Reading* reading = nullptr;  // inside an array whose items must differ
 
   // False only if the head cannot end here.
   bool may_end() const { return kind == Kind::Terminal ? at.can_end() : !word || word->is_word; }
 };
 
 using Items = std::vector<Item>;
+
+// Equal for items from which a search need go on only once.
+inline std::array<u64, 7> future_of(const Item& item) {
+  return {hash_word(item.kind),
+          hash_word(item.at.state),
+          u64{item.at.low} << 32 | item.at.high,
+          hash_word(item.word),
+          hash_word(item.forbidden),
+          hash_word(item.tail),
+          item.reading && item.reading->has_rival ? item.reading->hash : 0};
+}
 
 // All that can come first in one layer.
 struct Expansion {

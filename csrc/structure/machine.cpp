@@ -11,8 +11,8 @@ auto head_key(const Item& item) {
   // Where the tail is not a plain continuation it is part of the head, and cannot be merged.
   const bool bound = item.kind == Item::Kind::Keys ||
                      (item.kind == Item::Kind::Terminal && item.tail->kind == Tail::Kind::Capture);
-  return std::tuple(item.kind, hash_word(item.at.state), item.at.low, item.at.high, hash_word(item.word),
-                    hash_word(item.forbidden), item.tokens_left, item.key_size,
+  return std::tuple(hash_word(item.reading), item.kind, hash_word(item.at.state), item.at.low, item.at.high,
+                    hash_word(item.word), hash_word(item.forbidden), item.tokens_left, item.key_size,
                     hash_word(bound ? item.tail : nullptr));
 }
 
@@ -31,6 +31,7 @@ Machine::Machine(std::shared_ptr<const std::string> program, std::shared_ptr<Lex
   has_token_heads_ = std::ranges::count(nodes, Node::Kind::Tokens, &Node::kind) > 0;
   captures_keys_ =
       std::ranges::any_of(nodes, [](const Node* node) { return node->frame && node->frame->distinct; });
+  compares_items_ = std::ranges::any_of(nodes, [](const Node* node) { return node->unique != Unique::No; });
   arena_.charge(program_->size() + sizeof(Machine));
   if (root->productive()) start_ = enter(root, done_);
 }
@@ -124,7 +125,7 @@ void Machine::settle(Item& head) {
     ++head.key_size;
   } else if (terminal ? head.at.state->accepting && head.at.state->lengths.max == 0
                       : head.word->num_children == 0) {
-    head = {.tail = after_head(head, {})};
+    head = {.tokens = head.tokens, .tail = after_head(head, {})};
   }
   assert(head.tail && (head.kind != Item::Kind::Terminal || survives(head)));
 }

@@ -20,6 +20,7 @@ class Machine {
   bool satisfiable() const { return start_ != nullptr; }
   bool has_token_heads() const { return has_token_heads_; }
   bool captures_keys() const { return captures_keys_; }
+  bool compares_items() const { return compares_items_; }
   Item start() const { return {.tail = start_}; }
   // The same, or that after one space. The start itself if a text can begin with a space, or with no byte.
   Item start_or_space();
@@ -52,6 +53,23 @@ class Machine {
     std::vector<const Node*> tokens;
   };
   Options options(std::span<const Item> items, std::string_view text);
+
+  // Where it `compares_items`, this takes the place of `advance`. It drops each item that has just written a
+  // repeat, and keeps those that are bound to. Their readings are made in the caller's arena.
+  struct Stepped {
+    std::size_t num_layers = 0;
+    bool met_repeat = false;
+  };
+  Stepped advance_reading(std::span<const Item> items, u8 byte, std::string_view text, Items& out,
+                          Arena& readings);
+  // Drops those that are bound to, and returns whether there were any.
+  bool drop_dead_ends(Items& items, std::string_view text);
+  // Lists the tokens below a node of the vocabulary's trie that the items' masks allow, and repeats may not.
+  struct Doubts {
+    std::vector<std::span<const u32>> dead, doubtful;
+  };
+  void doubt_along_rivals(std::span<const Item> items, std::string& text, u32 node, Arena& readings,
+                          Doubts& doubts);
 
   // Appends the masks whose union is the item's. With `compute` off, returns false if one is not cached.
   bool masks(const Item& item, std::string_view text, std::vector<const Mask*>& out, bool compute = true);
@@ -129,6 +147,7 @@ class Machine {
   bool step_terminal(Item& head, u8 byte);
   void avoid_word_here(Item& head);
   bool survives(const Item& head);
+  bool escapes_rivals(const Item& item, std::string_view text);
 
   const Progress* progress(const Node* node, const Tally& tally, const WordNode* seen, bool unsure);
   bool admits_key(const Progress& progress, u32 first, u32 end) const;
@@ -155,7 +174,7 @@ class Machine {
   const Tail* const done_ = arena_.make<Tail>(TailKey{Tail::Kind::Done});
   const Tail* start_ = nullptr;
   std::atomic<const Tail*> start_or_space_ = nullptr;
-  bool has_token_heads_ = false, captures_keys_ = false;
+  bool has_token_heads_ = false, captures_keys_ = false, compares_items_ = false;
 };
 
 }  // namespace maskahead

@@ -5,9 +5,9 @@
 // so serves every stack that has that layer. The mask of a stack that was never seen is then mostly a matter
 // of looking up.
 //
-// Two things cannot be read off a split: that a key must avoid some words, and that it must differ from a key
-// whose text a split has forgotten. The few tokens that reach that far are listed as doubtful, and the
-// matcher tries each.
+// Three things cannot be read off a split: that a key must avoid some words, that it must differ from a key
+// whose text a split has forgotten, and that an array's next item must differ from the others. The few tokens
+// that reach that far are listed as doubtful, and the matcher tries each.
 #include "structure/machine.hpp"
 #include "support/kernels.hpp"
 
@@ -198,11 +198,24 @@ class Machine::Collector {
     if (child == Trie::kRoot || (keys && keys->admits_any_key && !trie.classes(child).has('"'))) return;
     effort_.add(1);
     add(trie.own_tokens(child));
+    if (head.tokens && word.byte == ',') doubt_next_item(head.tokens->unique, {&trie, child});
     if (trie.node(child).num_children == 0) return;
     Item next = head;
     next.word = &word;
     add_words(next, {&trie, child});
     if (const Tail* tail = machine_.after_head(next, {})) add_tail(lexicon_.exit_at({&trie, child}), tail);
+  }
+
+  // `comma` is where that has been taken. With values to spare, only the tokens that begin one are in doubt.
+  void doubt_next_item(Unique unique, Subtree comma) {
+    constexpr std::string_view kFirstBytes = "\"[{-0123456789tfn";
+    const Trie& trie = *comma.trie;
+    if (unique == Unique::Scarce) return doubt(trie.subtree_tokens(comma.node));
+    trie.for_children(comma.node, [&](u32 child) {
+      if (is_json_space(trie.byte(child))) doubt_next_item(unique, {&trie, child});
+      if (kFirstBytes.find(static_cast<char>(trie.byte(child))) != kFirstBytes.npos)
+        doubt(trie.subtree_tokens(child));
+    });
   }
 
   void add_whole_tokens(const Node& node) {

@@ -65,8 +65,11 @@ class Reader {
   bool spellable(std::string_view text) const { return lexicon_.tokens().can_spell(text); }
 
   void read_node(Node& node) {
-    node.kind = static_cast<Kind>(words_.below(static_cast<u32>(Kind::Frame) + 1));
+    constexpr u32 kMark = static_cast<u32>(Kind::Frame) + 1;
+    const u32 code = words_.below(kMark + 1);
+    node.kind = code == kMark ? Kind::Words : static_cast<Kind>(code);
     node.cost = kUnbounded;
+    if (code == kMark) return read_mark(node);
     switch (node.kind) {
       case Kind::Words: return read_words(node);
       case Kind::Terminal: return read_terminal(node);
@@ -88,6 +91,13 @@ class Reader {
     }
     std::sort(words.begin(), end);
     node.words = {words.begin(), std::unique(words.begin(), end)};
+  }
+
+  void read_mark(Node& node) {
+    static constexpr std::array<std::string_view, 2> kMarks{"[", ","};
+    node.words = {&kMarks[words_.below(2)], 1};
+    node.unique = words_.next() ? Unique::Ample : Unique::Scarce;
+    if (spellable(node.words[0])) node.cost = 1;
   }
 
   void read_terminal(Node& node) {
@@ -136,12 +146,13 @@ class Reader {
       const bool required = words_.next();
       frame.num_required += required;
       frame.has_surrogate |= key.find("\\ud") != key.npos;
-      members.push_back({references(words_.count()), nullptr, static_cast<u32>(key.size()), spellable(key),
+      members.push_back({references(words_.count()), nullptr, static_cast<u32>(key.size()), spellable(key), i,
                          kUnbounded, 0, required});
     }
     for (u32 left = words_.count(); left > 0; --left) {
       const Node* terminal = parts.emplace_back(reference());
-      members.push_back({references(1), terminal, 0, 0, kUnbounded, 0, false});
+      members.push_back(
+          {references(1), terminal, 0, 0, static_cast<u32>(members.size()), kUnbounded, 0, false});
     }
     for (const Frame::Member& member : members) {
       parts.insert(parts.end(), member.values.begin(), member.values.end());
@@ -189,6 +200,11 @@ class Reader {
         }
       }
       if (frame.distinct || count == 0) extra.capacity = count;
+      for (Frame::Member& other : frame.members.subspan(frame.num_fields, extra.pool - frame.num_fields)) {
+        if (frame.distinct && other.terminal->productive() && other.terminal->start == start) {
+          extra.pool = other.pool, extra.shares_keys = other.shares_keys = true;
+        }
+      }
     }
   }
 

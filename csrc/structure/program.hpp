@@ -5,6 +5,7 @@
 #pragma once
 
 #include "structure/diagram.hpp"
+#include "structure/reading.hpp"
 #include "structure/words.hpp"
 #include "vocab/lexicon.hpp"
 
@@ -18,6 +19,7 @@ struct Node {
 
   Kind kind;
   bool negated;    // Tokens
+  Unique unique;   // Words: the `[` or a comma of an array whose items must differ
   bool is_call;    // its continuations are merged: it has several users, or is recursive or a frame
   u32 index;       // in the program
   u32 rank;        // callers rank above what they begin with
@@ -57,9 +59,11 @@ struct Frame {
     const Node* terminal;  // an extra's keys
     u32 key_cost;
     u32 capacity;  // how many times it can come
+    u32 pool;      // the first member with the same keys, which then share that capacity
     u32 level;     // its variable in the condition, or kUnbounded
     u32 sorted;    // a field's index among the sorted keys
     bool required;
+    bool shares_keys = false;  // with another extra, and they may run out
   };
 
   std::span<Member> members;

@@ -1,5 +1,6 @@
 #include "structure/tally.hpp"
 
+#include <map>
 #include <set>
 
 namespace maskahead {
@@ -9,26 +10,38 @@ class Tally::Search {
  public:
   explicit Search(const Tally& tally) : tally_(tally), frame_(*tally.frame_) {}
 
+  // Notes that `member` comes, `needed` times at least. Gives how many members more that makes possible.
+  u32 draw(u32 member, u32 needed) {
+    if (!frame_.members[member].shares_keys) return tally_.remaining(member);
+    const auto [pool, is_new] = drawn_.try_emplace(frame_.members[member].pool, 0);
+    pool->second += needed;
+    return is_new ? tally_.remaining(member) : 0;
+  }
+
   // `least` and `most` bound the final count, given the variables before `level`.
   bool from(u32 level, u32 node, u32 least, u32 most) {
     if (node == Diagram::kFalse || least > frame_.high) return false;
     if (level == frame_.condition.members.size()) return most >= frame_.low;
     if (frame_.high == kUnbounded) least = 0;
     most = std::min(most, frame_.low);
-    const std::array key{level, node, least, most};
+    const std::pair key(std::array{level, node, least, most}, drawn_);
     if (failed_.contains(key)) return false;
 
-    const u32 member = frame_.condition.members[level], remaining = tally_.remaining(member);
-    const auto with = [&](u32 value, u32 needed, u32 possible) {
-      return from(level + 1, frame_.condition.branch(node, level, value), least + needed,
-                  plus(most, possible));
+    const u32 member = frame_.condition.members[level];
+    const auto pool = drawn_.find(frame_.members[member].pool);
+    const u32 remaining = tally_.remaining(member) - (pool == drawn_.end() ? 0 : pool->second);
+    const auto with = [&](u32 value, u32 needed) {
+      const auto before = drawn_;
+      const bool found = from(level + 1, frame_.condition.branch(node, level, value), least + needed,
+                              plus(most, value ? draw(member, needed) : 0));
+      return drawn_ = before, found;
     };
     if (const u32 value = tally_.value(level)) {
-      if (with(value, 0, remaining)) return true;
+      if (with(value, 0)) return true;
     } else {
-      if (!tally_.is_owed(member) && with(0, 0, 0)) return true;
+      if (!tally_.is_owed(member) && with(0, 0)) return true;
       for (u32 option = 0; remaining > 0 && option < frame_.members[member].values.size(); ++option) {
-        if (tally_.member_cost(member, option) != kUnbounded && with(option + 1, 1, remaining)) return true;
+        if (tally_.member_cost(member, option) != kUnbounded && with(option + 1, 1)) return true;
       }
     }
     failed_.insert(key), effort_.add(1);
@@ -38,7 +51,8 @@ class Tally::Search {
  private:
   const Tally& tally_;
   const Frame& frame_;
-  std::set<std::array<u32, 4>> failed_;
+  std::map<u32, u32> drawn_;  // from each pool of keys that is in use
+  std::set<std::pair<std::array<u32, 4>, std::map<u32, u32>>> failed_;
   Effort effort_{256};
 };
 
@@ -53,7 +67,7 @@ u32 Tally::remaining(u32 member) const {
   if (member < frame.num_fields) {
     return has_bit(&words_[seen_offset()], member - frame.num_ordered) ? 0 : capacity;
   }
-  return capacity - words_[extras_offset() + member - frame.num_fields];
+  return capacity - words_[extras_offset() + frame.members[member].pool - frame.num_fields];
 }
 
 bool Tally::is_owed(u32 member) const {
@@ -87,7 +101,8 @@ void Tally::add(u32 member, u32 option) {
     words_[kVariables + frame.members[member].level] = option + 1;
   }
   if (member >= frame.num_fields) {
-    words_[extras_offset() + member - frame.num_fields] += frame.members[member].capacity != kAmple;
+    const Frame::Member& extra = frame.members[member];
+    words_[extras_offset() + extra.pool - frame.num_fields] += extra.capacity != kAmple;
   } else if (member >= frame.num_ordered) {
     set_bit(&words_[seen_offset()], member - frame.num_ordered);
   }
@@ -104,7 +119,8 @@ bool Tally::admits(u32 member, u32 option) const {
   if (member_cost(member, option) == kUnbounded) return false;
   const bool skips_nothing = std::min(member, frame_->num_ordered) == words_[kPosition];
   const bool unconditional =
-      frame_->condition.members.empty() || (skips_nothing && frame_->members[member].level == kUnbounded);
+      frame_->condition.members.empty() ||
+      (skips_nothing && frame_->members[member].level == kUnbounded && !frame_->members[member].shares_keys);
   const u32 count = words_[kCount] + 1;
   if (count > frame_->high) return false;
   // With no maximum, a member that skips nothing uses up one of what was already enough.
@@ -131,15 +147,16 @@ bool Tally::can_close() const {
 }
 
 bool Tally::completable() const {
+  Search search(*this);
   u32 least = words_[kCount], most = least;
   for (u32 member = words_[kPosition]; member < frame_->members.size(); ++member) {
     if (frame_->members[member].level != kUnbounded) continue;
     const bool possible = cheapest(member) != kUnbounded;
     if (is_owed(member) && !possible) return false;
     least += is_owed(member);
-    if (possible) most = plus(most, remaining(member));
+    if (possible) most = plus(most, search.draw(member, 0));
   }
-  return frame_->low <= frame_->high && Search(*this).from(0, frame_->condition.root, least, most);
+  return frame_->low <= frame_->high && search.from(0, frame_->condition.root, least, most);
 }
 
 u32 Tally::condition_cost(u32 node, std::vector<std::optional<u32>>& known) const {

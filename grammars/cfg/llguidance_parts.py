@@ -42,11 +42,13 @@ def inline_json(schema: Any, budget: Budget) -> JsonGrammar:
             fix = f"remove it; the options are {', '.join(_JSON_OPTIONS)}"
             raise GrammarError(f"{name:.40}={value!r:.40} cannot be enforced", fix=fix, pointer="/x-guidance")
     is_flexible, limits = given.get("whitespace_flexible", True), budget.limits
+    layout = _layout(given, LAYOUTS["flexible" if is_flexible else "compact"].gap, budget)
     options = Options(
         whitespace="flexible" if is_flexible else "compact",
         strict=not given.get("lenient"),
         limits=limits,
-        layout=_layout(given, LAYOUTS["flexible" if is_flexible else "compact"].gap, budget),
+        layout=layout,
+        is_json=layout is None,
     )
     document = Document(snapshot(schema, limits), None, options)
     grammar = JsonGrammar(document, schema, Origin(json_schema, None, str))

@@ -136,7 +136,20 @@ class Frame:
     condition: Condition = ()
 
 
-Expr: TypeAlias = Words | Terminal | Tokens | Sequence | Choice | Repeat | Rule | Deferred | Frame
+@dataclass(slots=True, eq=False)
+class Unique:
+    """The `[`, or a comma, of a JSON array in which no two items may be equal.
+
+    Up to its `]` the text must be JSON, with one spelling for each string and no key twice. The engine keeps
+    an item from becoming a repeat, but takes it for granted that values are left for the items still owed.
+    With `is_ample` it takes that for granted of any further item, which makes masks quicker.
+    """
+
+    is_comma: bool
+    is_ample: bool = False
+
+
+Expr: TypeAlias = Words | Terminal | Tokens | Sequence | Choice | Repeat | Rule | Deferred | Frame | Unique
 
 NOTHING = Choice(())
 EMPTY = Sequence(())

@@ -26,7 +26,7 @@ class OneOff(bytes):
 
 
 _UNBOUNDED = 0xFFFFFFFF
-_WORDS, _TERMINAL, _TOKENS, _SEQUENCE, _CHOICE, _REPEAT, _FRAME = range(7)
+_WORDS, _TERMINAL, _TOKENS, _SEQUENCE, _CHOICE, _REPEAT, _FRAME, _UNIQUE = range(8)
 _RX_CHARS, _RX_TEXT, _RX_CONCAT, _RX_UNION, _RX_AND, _RX_NOT = range(6)
 _RX_REPEAT, _RX_SHORTEST, _RX_AHEAD, _RX_MULTIPLE, _RX_AUTOMATON, _RX_SPANS = range(6, 12)
 
@@ -208,6 +208,8 @@ def _write(
             out += (_CHOICE, 1, index(node.as_text(vocabulary)))
         elif kind is ir.Deferred:
             out += (_CHOICE, 1, index(node.build(None if as_text else vocabulary)))
+        elif kind is ir.Unique:
+            out += (_UNIQUE, node.is_comma, node.is_ample)
         elif kind is ir.Tokens:
             out += (_TOKENS, node.negated, len(node.ids), *node.ids)
         else:

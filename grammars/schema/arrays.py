@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from .. import ir
 from ..ir import rx
 from . import numbers
-from .layout import CONSTANTS, quoted, string_terminal
-from .resolver import NEVER
+from .layout import CONSTANTS, Layout, quoted, string_terminal
+from .resolver import NEVER, both
 from .shapes import Arrays, Values
+from .unique import Need
 
 if TYPE_CHECKING:
     from .lower import Lowering
@@ -27,14 +30,20 @@ def lower_array(shape: Arrays, lowering: Lowering) -> ir.Expr:
             return ir.sequence(layout.open_array, frame)
         if not shape.contains and _is_small_and_finite(shape, lowering):
             return ir.sequence(layout.open_array, _distinct_tuple(shape, lowering))
+        if lowering.context.options.is_json:
+            needs = list(_needs(shape, lowering))
+            return lowering.unique_arrays.add(partial(_with_repeats, shape, lowering), needs, shape.unique)
         lowering.context.give_up(
             shape.unique.pointer("uniqueItems"),
-            "uniqueItems is enforced only where all items are strings, integers, booleans, nulls or enums of"
-            " scalars" + ("" if simple else ", and not beside contains or an open-ended prefixItems"),
-            "narrow the items, remove it and drop repeats afterwards",
+            "uniqueItems cannot be enforced on such items in this style",
+            "remove it and drop repeats afterwards",
         )
+    return _with_repeats(shape, lowering, layout)
+
+
+def _with_repeats(shape: Arrays, lowering: Lowering, layout: Layout) -> ir.Expr:
     if shape.contains:
-        return ir.sequence(layout.open_array, _counting(shape, lowering))
+        return ir.sequence(layout.open_array, _counting(shape, lowering, layout))
 
     size = len(shape.prefix) if shape.high is None else min(len(shape.prefix), shape.high)
     high = None if shape.high is None else shape.high - size
@@ -47,6 +56,30 @@ def lower_array(shape: Arrays, lowering: Lowering) -> ir.Expr:
         if index >= shape.low:
             rest = ir.choice(rest, ir.EMPTY)
     return ir.sequence(layout.open_array, rest, layout.close_array)
+
+
+def _needs(shape: Arrays, lowering: Lowering) -> Iterator[Need]:
+    """For each kind of item but the first, how many values leave one for it wherever it is owed."""
+    wanted, size = shape.contains, len(shape.prefix)
+    settled = max([size, *[each.start for each in wanted]])
+    tests = list(dict.fromkeys(each.schema for each in wanted))
+    # Whatever has to be found may only fit further on, and then all places before that are owed.
+    low = max(shape.low, settled + sum(each.low for each in wanted)) if wanted and settled else shape.low
+    for index in range(min(1, settled), min(settled + 1, shape.high or settled + 1)):
+        term, num_values = shape.item(index), 0
+        if index < low:
+            lowering.context.spend(index)
+            rivals = [at for at in range(index) if not lowering.algebra.is_empty(both(term, shape.item(at)))]
+            num_values = len(rivals) + (low - index if index == settled else 1)
+        if not settled:
+            yield Need(lowering.lower(term), num_values, is_least=True)
+        for cell, passed in lowering.cells(term, tests):
+            own = [each for each in wanted if each.schema in passed]
+            most = min([num_values, *[each.high for each in own if each.high is not None]])
+            as_filler = most if any(each.high is not None for each in wanted) else 0
+            enough = num_values if settled else max([as_filler, *[each.low for each in own]])
+            is_least = not settled and len(wanted) == 1 and bool(own) and enough == own[0].low
+            yield Need(lowering.lower(cell), enough, is_least)
 
 
 def _listed_once(items: Values, as_integers: bool = True) -> list[bytes]:
@@ -116,9 +149,9 @@ def _distinct_tuple(shape: Arrays, lowering: Lowering) -> ir.Expr:
     return after(frozenset())
 
 
-def _counting(shape: Arrays, lowering: Lowering) -> ir.Expr:
+def _counting(shape: Arrays, lowering: Lowering, layout: Layout) -> ir.Expr:
     """An automaton whose state is the index, while that matters, and a count for each `contains`."""
-    layout, wanted = lowering.layout, shape.contains
+    wanted = shape.contains
     settled = max(len(shape.prefix), 1, *[each.start for each in wanted])
     last_index = max(settled, shape.low, shape.high or 0)
     tests = list(dict.fromkeys(each.schema for each in wanted))

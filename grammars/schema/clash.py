@@ -53,6 +53,8 @@ def _plainly_ends(expr: Any, depth: int, known: dict[ir.Expr, bool]) -> bool:
         )
     elif kind is ir.Words:
         ends = bool(expr.words)
+    elif kind is ir.Unique:
+        ends = True
     elif kind is ir.Repeat or kind is ir.Rule:
         ends, needed = True, () if kind is ir.Repeat and expr.low == 0 else (expr.body,)
     elif kind is ir.Terminal:

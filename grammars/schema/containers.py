@@ -190,7 +190,11 @@ def failing_arrays(shape: Arrays) -> tuple[Arrays, ...]:
             out.append(Arrays(contains=(wanted._replace(low=wanted.high + 1, high=None),)))
     if shape.unique:
         cause = "uniqueItems cannot be enforced where it must fail (under not, oneOf or if)"
-        out.append(Arrays(low=2, obstacle=Obstacle(shape.unique.pointer("uniqueItems"), cause, "remove it")))
+        obstacle = Obstacle(shape.unique.pointer("uniqueItems"), cause, "remove it")
+        # Only the arrays that fail in no other way are left, and often there are none.
+        if shape.high is None or shape.high > 1:
+            low = max(shape.low, 2)
+            out.append(Arrays(shape.prefix, shape.rest, low, shape.high, obstacle=obstacle, has_repeat=True))
     return tuple(out)
 
 

@@ -29,6 +29,7 @@ class Options:
     # or, in a structural tag, those that list their properties and do not ask for more.
     origin: Literal["raw", "typed", "tag"] = "raw"
     layout: Any = None  # a `Layout` with punctuation of the caller's own, in the place of `whitespace`
+    is_json: bool = True  # False where arrays will be written otherwise, so that the engine cannot read them
 
     def __hash__(self) -> int:
         return hash(self.key_order)  # it is part of a cache's key, where the schema tells entries apart

@@ -15,6 +15,7 @@ from .objects import lower_object
 from .resolver import NEVER, Resolver, Subschema, Term, both, term_of
 from .sets import TooManyBranches, Unfinished
 from .shapes import EVERYTHING, Values
+from .unique import UniqueArrays
 
 _WORK_OF_A_RANGE = 200
 _MAX_NESTED_CALLS = 24  # deeper values wait in a queue, so long chains of references need no deep stack
@@ -29,6 +30,7 @@ class Lowering:
         self.context = context
         self.layout = context.options.layout or LAYOUTS[context.options.whitespace]
         self.algebra = Algebra(Resolver(schema, registry, dynamic, context), context)
+        self.unique_arrays = UniqueArrays(self.layout, context)
         self.root = term_of(self.algebra.resolver.root)
         self._lowered: dict[Values, ir.Expr | None] = {}
         if not context.closes_objects:
@@ -47,6 +49,7 @@ class Lowering:
             while self._waiting:
                 rule, values = self._waiting.pop()
                 rule.body = self._build(values)
+            self.unique_arrays.finish()
         except Unfinished as loop:
             raise GrammarError(
                 "the schema refers to itself without going into a property or an item",

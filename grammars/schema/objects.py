@@ -20,8 +20,6 @@ from .shapes import FIT, HAS, Formula, Keys, Language, Objects
 if TYPE_CHECKING:
     from .lower import Lowering
 
-_AMPLE_KEY_CHARS = 256  # a pattern that matches so long a key is taken never to run out of keys
-
 
 class _KeyCell(NamedTuple):
     regex: rx.Regex
@@ -180,12 +178,6 @@ class _Members:
             options = lowering.cells(term, list(tests.get(cell, ())))
             self._extras += [(cell, *option) for option in options]
             self.splits_extras |= len(options) > 1
-            if len(options) > 1 and lowering.context.is_empty(cell.regex, _AMPLE_KEY_CHARS):
-                lowering.context.give_up(
-                    next(iter(tests[cell])).pointer(),
-                    "a condition on the values of a pattern that matches only short keys cannot be enforced",
-                    "name the keys under properties",
-                )
         self._nodes: dict[tuple[int, ...], int] = {}
         self._translated: dict[int, int] = {}
 

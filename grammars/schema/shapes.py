@@ -100,6 +100,7 @@ class Arrays(NamedTuple):
     # For unevaluatedItems, and only beneath it: the first so many items, and those that fit one of these.
     num_evaluated: float = 0
     evaluated: Term = ()
+    has_repeat: bool = False  # which is its obstacle
 
     def item(self, index: int) -> Term:
         return self.prefix[index] if index < len(self.prefix) else self.rest
@@ -260,7 +261,7 @@ def meet_strings(a: Strings, b: Strings) -> Strings | None:
 
 def meet_arrays(a: Arrays, b: Arrays) -> Arrays | None:
     low, high = max(a.low, b.low), _least(a.high, b.high)
-    if _crossed(low, high):
+    if _crossed(low, high) or (a.unique and b.has_repeat) or (b.unique and a.has_repeat):
         return None
     return Arrays(
         tuple([both(a.item(i), b.item(i)) for i in range(max(len(a.prefix), len(b.prefix)))]),
@@ -272,6 +273,7 @@ def meet_arrays(a: Arrays, b: Arrays) -> Arrays | None:
         a.obstacle or b.obstacle,
         max(a.num_evaluated, b.num_evaluated),
         both(a.evaluated, b.evaluated),
+        a.has_repeat or b.has_repeat,
     )
 
 

@@ -72,6 +72,12 @@ class Restyling:
     def _rewritten(self, node: ir.Expr, role: _Role) -> ir.Expr:
         openers = (self._layout.open_array, self._layout.open_object)
         match node:
+            case ir.Unique():
+                return node
+            case ir.Sequence((ir.Sequence((ir.Unique(is_comma=False), _)), *_)) if role is _Role.MEMBER:
+                return self._elements.value("array", self._copy(node, _Role.JSON))
+            case ir.Sequence((ir.Sequence((ir.Unique(), _)), *_)) if role is _Role.TOP:
+                return ir.NOTHING
             case ir.Rule(_, body):
                 return self._copy(body, role)
             case ir.Choice(arms):

@@ -40,6 +40,7 @@ def lower_schema(
     meaning = JsonOptions(
         "any" if options.any_order else "schema", "flexible", None, strict, limits, plain_integers, "tag"
     )
+    meaning = replace(meaning, is_json=options.style is None or not options.style.nested)
     root, spent = Document(snapshot(schema, limits), None, meaning).lower(schema)
     layout = LAYOUTS["flexible"]
     space = layout.gap

@@ -54,7 +54,7 @@ def files(tmp_path, monkeypatch):
         (["check", AGE, '{"age": true}'], 1, r"(?s)does not fit.*column 9.*\^"),
         (["check", AGE, "--file", "age.json"], 1, "line 2"),
         (["check", '{"type": "string", "minLength": 2, "maxLength": 1}'], 1, "Refused.*unsatisfiable"),
-        (["check", '{"type": "array", "uniqueItems": true}', "--no-strict"], 0, "except for:\n.*uniqueItems"),
+        (["check", '{"not": {"uniqueItems": true}}', "--no-strict"], 0, "except for:\n.*uniqueItems"),
         (["check", '{"type": "string", "maxlength": 2}'], 0, "warning.*maxLength"),
         (["check", '{"name": "string", "title": "string"}'], 0, "warning.*any JSON.*'name'"),
         (["check", '{"title": "anything", "x-note": 1}'], 0, "^Enforced exactly"),

@@ -50,7 +50,7 @@ def test_lookalikes_are_not_merged(one, other, only_one):
 
 
 def test_a_fault_is_reported_at_its_own_place():
-    unique = {"items": {"type": "object"}, "uniqueItems": True}
+    unique = {"prefixItems": [{}, {"const": {}}], "minItems": 2, "uniqueItems": True}
     fields = {"a": {"allOf": [unique, {"maxItems": 1}]}, "b": {"allOf": [unique]}, "c": {"allOf": [unique]}}
     schema = fresh({"not": {"type": "null"}, "properties": fields})
     with pytest.raises(ma.GrammarError) as caught:
