@@ -18,6 +18,7 @@ from benchmarks.workloads import MODEL
 from maskahead.integrations.openai import async_client, client
 
 CALLS = 200
+CLOCKS = (time.perf_counter, time.process_time)  # on a busy machine, only the second means much
 
 
 class Person(pydantic.BaseModel):
@@ -54,19 +55,19 @@ def idle(kind, http_kind, content):
 
 
 async def medians(calls):
-    """In milliseconds. The calls take turns, so that all meet the same noise."""
+    """On each clock, in milliseconds. The calls take turns, so that all meet the same noise."""
     times = [[] for _ in calls]
     for _ in range(CALLS):
         for call, own in zip(calls, times, strict=True):
-            start = time.perf_counter()
+            starts = [clock() for clock in CLOCKS]
             if asyncio.iscoroutine(answer := call()):
                 await answer
-            own.append(time.perf_counter() - start)
-    return [1000 * statistics.median(own) for own in times]
+            own.append([clock() - start for clock, start in zip(CLOCKS, starts, strict=True)])
+    return [[1000 * statistics.median(each) for each in zip(*own, strict=True)] for own in times]
 
 
 def main():
-    print(f"{'ms a call':24} {'in all':>8} {'client':>8} {'adapter':>8}")
+    print(f"{'ms a call':24} {'client':>8} {'adapter':>8} {'client, CPU':>14} {'adapter, CPU':>14}")
     with ma.Generator(MODEL) as llm:
         for name, case in CASES.items():
             replay(llm)
@@ -79,7 +80,8 @@ def main():
             calls = [lambda it=it, asked=request: it.chat.completions.create(**asked) for it in clients]
             times = asyncio.run(medians(calls))
             for label, (whole, theirs) in ((name, times[:2]), (f"{name}, async", times[2:])):
-                print(f"{label:24} {whole:8.2f} {theirs:8.2f} {whole - theirs:8.2f}")
+                wall, cpu = (ours - its for ours, its in zip(whole, theirs, strict=True))
+                print(f"{label:24} {theirs[0]:8.2f} {wall:8.2f} {theirs[1]:14.2f} {cpu:14.2f}", flush=True)
 
 
 if __name__ == "__main__":

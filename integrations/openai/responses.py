@@ -75,6 +75,8 @@ class Completion:
             raise result.error
         if not isinstance(grammar := self._request.grammar, ToolsGrammar):
             return Reply([], result.text)
+        if result.value == Reply([]):  # a response of null
+            return Reply([], result.text)
         if result.error is None:
             return result.value  # type: ignore[no-any-return]
         so_far = grammar.partial_reader().feed(result.text) or Reply([])

@@ -39,7 +39,12 @@ def script(prompt):
     """It knows the age only from the tool's result."""
     if "57" not in prompt.rpartition(QUESTION)[2]:
         return {call("age_of", '{"name": "Maria"}'): 1}
-    return {MARIA: 3, call("final_result", MARIA): 1, call("Person", MARIA): 1}
+    return {
+        MARIA: 4,
+        call("final_result", MARIA): 1,
+        call("Person", MARIA): 1,
+        call("PartialPerson", MARIA): 1,
+    }
 
 
 def run_page(patch, runs):
