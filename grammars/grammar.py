@@ -87,6 +87,11 @@ class Grammar(Language):
         """This grammar with all its free strings, numbers and dates quoted."""
         raise GrammarError("only the values of a type or a schema can be quoted", fix="leave out quoted=True")
 
+    @property
+    def in_any_layout(self) -> Grammar:
+        """For checking what another engine wrote: a schema's JSON may have any white space and key order."""
+        return self
+
     def with_source(self, source: str, use: Use = "mask") -> Grammar:
         """This grammar with its quoted values coming from `source`."""
         return self

@@ -19,13 +19,13 @@ LAYERS = {
     "grammars": "_core pickling errors limits cache turns json_input json_scan ir vocab runtime export"
     " language grammar text regex types schema cfg tags xgrammar compile",
     "decoding": "results sampling options thinking labels pictures chats chat_template prompts procedures"
-    " awaiting compiling engine models answers generator tasks",
+    " awaiting compiling engine models answers generator remote tasks",
 }
 FRONT_ENDS = [f"grammars.{name}" for name in ("regex", "cfg", "types", "schema", "tags")]
 # What is slow to load, or is not always installed. Only these may be imported inside a function.
 HEAVY = {"torch", "transformers", "tokenizers", "xgrammar", "pydantic", "pydantic_core", "lark"}
 HEAVY |= {"interegular", "referencing", "regex", "rich", "typer", "triton", "pyarrow", "PIL", "dateparser"}
-HEAVY |= {"llama_cpp", "mlx", "mlx_lm", "ray", "sglang", "tensorrt_llm", "vllm", "fcntl"}
+HEAVY |= {"llama_cpp", "mlx", "mlx_lm", "openai", "ray", "sglang", "tensorrt_llm", "vllm", "fcntl"}
 # Other libraries' private names that happen to be ours too.
 OTHERS_NAMES = {("grammars.vocab", "_model"), ("integrations", "_model"), ("integrations.vllm", "_grammar")}
 

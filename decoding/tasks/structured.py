@@ -71,7 +71,9 @@ def structured(
     labels are ranked.
     """
     if not hasattr(generator, "submit"):
-        raise TypeError(f"write @structured(llm), where llm is a Generator, not a {type(generator).__name__}")
+        raise TypeError(
+            f"write @structured(llm), where llm is a Generator or a Remote, not a {type(generator).__name__}"
+        )
     checked = Options.of(sampling)
     options = {"leave_loops": True, "rank": checked.sampling.may_rank, **sampling}
     shown = _examples(examples, checked.think > 0)

@@ -23,11 +23,14 @@ from .documents import merged, pieces_of
 
 
 class Model(Protocol):
-    """What a task needs of a `Generator`."""
+    """What a task needs of a `Generator` or a `Remote`."""
 
-    vocabulary: Vocabulary
-    thinking: Markers
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """None where a server has the tokens."""
 
+    @property
+    def thinking(self) -> Markers: ...
     @property
     def tool_family(self) -> str: ...
     def submit(
@@ -85,6 +88,8 @@ class Task:
         Options.of(self.options)
         if self.chunk_tokens is not None:
             check_whole("chunk_tokens", self.chunk_tokens, 16)
+            if self.model.vocabulary is None:
+                raise ValueError("chunk_tokens needs the model's tokenizer: leave it out, or use a Generator")
             if self.tool_loop is not None:
                 raise ValueError("with chunk_tokens, each piece would run the tools again: leave out one")
             if not isinstance(self.grammar, JsonGrammar):
@@ -125,7 +130,8 @@ class Task:
         return self.model.submit(prompt, grammar, caller=caller, **self._options(question))
 
     def _in_pieces(self, question: Question, max_tokens: int, caller: Hashable) -> Procedure[Result]:
-        source, about, encode = question.source, question.about, self.model.vocabulary.encode
+        source, about, vocabulary = question.source, question.about, self.model.vocabulary
+        encode = None if vocabulary is None else vocabulary.encode
         if source is None or about is None or encode is None or self.grammar is None:
             return Result(
                 error=ValueError("chunk_tokens needs a text to cut into pieces, and this row has none")

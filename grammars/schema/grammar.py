@@ -116,6 +116,11 @@ class JsonGrammar(Grammar):
     def describe(self, version: int | None = None) -> str:
         return schema_sentence(self.document) if version is None else describe_schema(self.document, version)
 
+    @cached_property
+    def in_any_layout(self) -> Grammar:
+        make, (schema,) = self.__reduce__()
+        return make(schema, whitespace="flexible", key_order="any")
+
     def quoting(self) -> Grammar:
         make, (schema,) = self.__reduce__()
         return make(schema, quoted=True)

@@ -11,6 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from ...decoding.options import Options
+from ...decoding.remote import Remote
+from ...decoding.remote.requests import check_options
+from ...decoding.results import UnavailableError
 from ...decoding.tasks.jobs.files import JobError, read_job
 from ...decoding.tasks.jobs.resuming import Job, spellings_of
 from ...decoding.tasks.jobs.running import JobSummary, run
@@ -49,6 +52,12 @@ def generate(
     ] = None,
     model: Annotated[
         str | None, typer.Option("--model", "-m", help="A Hugging Face name, folder or GGUF file.")
+    ] = None,
+    server: Annotated[
+        str | None,
+        typer.Option(
+            help="Ask this OpenAI-compatible server, whose key is in OPENAI_API_KEY.", metavar="URL"
+        ),
     ] = None,
     schema: Annotated[
         str | None,
@@ -142,7 +151,9 @@ def generate(
     with reported(ValueError):
         sampling["rank"] = Options.of(sampling).sampling.may_rank
     with reported():
-        if model is None and not dry_run:
+        if server is not None and device is not None:
+            raise UsageError("with --server the model runs elsewhere: leave out --device")
+        if model is None and server is None and not dry_run:
             raise UsageError("name a model, as in --model HuggingFaceTB/SmolLM2-135M-Instruct")
         options = JsonOptions(key_order.value, whitespace.value, extra_keys, strict)
         constraint = choose_constraint(
@@ -170,11 +181,9 @@ def generate(
         _print_prompts(rows, asking.questions(rows, thinking), form_of(enforced, describe, thinking))
         raise typer.Exit(int(any(row.error for row in rows)))
 
-    from ...decoding.generator import Generator
-
     with reported(ValueError, OSError, RuntimeError, ImportError):
-        generator = Generator(model, device=device)
-    with generator, reported(JobError, OSError):
+        generator = _model(model, server, device, sampling)
+    with generator, reported(JobError, OSError, UnavailableError):
         with reported(ValueError):
             task = Task(generator, enforced, sampling, describe, chunk_tokens)
         questions = asking.questions(rows, generator.thinking if think else None)
@@ -190,6 +199,16 @@ def generate(
     if summary.noted:
         warn(f'the answers of {summary.noted} rows were changed or are in doubt: see their "notes"')
     raise typer.Exit(int(summary.failed > 0))
+
+
+def _model(name: str | None, server: str | None, device: str | None, options: dict[str, Any]) -> Any:
+    if server is not None:
+        check_options(Options.of(options))
+        return Remote(server, name)
+
+    from ...decoding.generator import Generator
+
+    return Generator(name, device=device)
 
 
 def _prompt_rows(

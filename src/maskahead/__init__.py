@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .decoding.results import Chunk as Chunk
     from .decoding.results import Classification as Classification
     from .decoding.results import Field as Field
+    from .decoding.remote import Remote as Remote
+    from .decoding.results import UnavailableError as UnavailableError
     from .decoding.results import GenerationError as GenerationError
     from .decoding.results import GenerationWarning as GenerationWarning
     from .decoding.results import Result as Result
@@ -66,10 +68,12 @@ _HOMES = {
     "MatcherError": "grammars",
     "Picture": "decoding.pictures",
     "Quoted": "grammars.types",
+    "Remote": "decoding.remote",
     "Reply": "grammars.tags",
     "Result": "decoding.results",
     "SchemaWarning": "grammars",
     "ToolCall": "grammars.tags",
+    "UnavailableError": "decoding.results",
     "Vocabulary": "grammars",
     "apply_mask": "overlap.apply",
     "as_finished": "decoding.tasks.jobs.running",

@@ -18,7 +18,7 @@ PY
 
 # maskahead is installed with --no-deps, so that each engine keeps its own torch, transformers and XGrammar.
 finish() {
-    install pytest jsonschema fastokens docstring-parser interegular lark numpy pydantic pyyaml referencing regex rich typer
+    install pytest jsonschema dateparser fastokens docstring-parser interegular lark numpy pydantic pyyaml referencing regex rich typer
     touch "$env/.installed"
     exit
 }
@@ -56,7 +56,7 @@ sglang)
         partial-json-parser pillow psutil pybase64 pyzmq requests sentencepiece tiktoken
     install --no-deps sglang==1.0.1
     ;;
-llama_cpp) install "$torch" transformers gguf==0.19.0 mistral-common sentencepiece ;;
+llama_cpp) install "$torch" transformers gguf==0.19.0 mistral-common openai sentencepiece xgrammar ;;
 mlx_lm) install 'mlx[cpu]' mlx-lm==0.32.2 ;;
 tensorrt_llm) install "$torch" 'transformers==4.57.*' xgrammar==0.1.32 ;;  # what 1.2 pins; not itself
 ray) install "$torch" transformers 'ray[data]==2.61.0' ;;

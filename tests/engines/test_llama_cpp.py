@@ -12,14 +12,14 @@ from transformers import AutoTokenizer
 
 import maskahead as ma
 from maskahead.integrations.llama_cpp import LogitsProcessor, read_vocabulary
-from tests.engines import cases
+from tests.engines import cases, remote
 from tests.engines.llama_grammars import LlamaGrammars
 
 FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "merges.txt"]
 
 
 @pytest.fixture(scope="module")
-def llm():
+def path():
     path = Path(sys.prefix, "smollm2-q8_0.gguf")
     if not path.exists():
         folder = huggingface_hub.snapshot_download(cases.MODEL, allow_patterns=FILES)
@@ -28,6 +28,11 @@ def llm():
             [sys.executable, script, folder, "--outtype", "q8_0", "--outfile", partial], check=True
         )
         partial.rename(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def llm(path):
     return llama_cpp.Llama(str(path), n_ctx=512, n_threads=1, n_threads_batch=1, seed=0, verbose=False)
 
 
@@ -98,3 +103,7 @@ def test_llama_cpps_own_matcher_keeps_to_an_export(llm, grammar):
     for _ in range(10):
         text, is_whole = own.walk(rng, 20)
         assert grammar.matches(text) if is_whole else grammar.text_matcher().accept_all(text.encode())
+
+
+def test_remote(path, tmp_path):
+    remote.check_llama_server(Path(sys.prefix, "bin", "llama-server"), path, tmp_path)

@@ -16,7 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from tests.engines import cases, environment
+import maskahead as ma
+from tests.engines import cases, environment, remote
 
 SERVE = f"""
     -m vllm.entrypoints.cli.main serve {cases.MODEL} --host 127.0.0.1 --dtype float32 --max-model-len 1024
@@ -114,3 +115,8 @@ def test_logits_processor(client):
         cases.assert_valid(text, schema)
     with pytest.raises(openai.BadRequestError, match="maskahead"):
         answer(client, extra_body={"vllm_xargs": {"maskahead_regex": "(a"}})
+
+
+def test_remote(client, tmp_path):
+    with ma.Remote(str(client.base_url), api_key="unused") as llm:
+        remote.check_all(llm, tmp_path)

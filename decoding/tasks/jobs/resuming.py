@@ -175,6 +175,8 @@ class Job:
     def _textual_grammar(self) -> Grammar | None:
         """None for a grammar that names or counts tokens: text alone cannot be checked against it."""
         grammar = self.task.grammar
+        if self.task.model.vocabulary is None:
+            return grammar and grammar.in_any_layout
         try:
             return (
                 grammar
