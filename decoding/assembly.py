@@ -23,6 +23,7 @@ from .models.loaded import Loaded
 from .models.loading import context_of, load_model, load_tokenizer, stop_tokens_of
 from .models.probe import Choice, Probe
 from .models.sizing import make_pages
+from .models.vision import as_answered
 from .sampling import check_whole
 
 # Sequences and tokens in a step. A CPU gains nothing from more, and a long step delays every running request.
@@ -166,6 +167,7 @@ def _load(
     probe = Probe(model, device, min(num_input_tokens, len(tokenizer)), context)
     stop_tokens = stop_tokens_of(model, tokenizer, probe.width)
     vocabulary = Vocabulary.from_tokenizer(tokenizer, size=probe.width, stop_tokens=stop_tokens)
+    vocabulary = as_answered(vocabulary, model, tokenizer)
     choices = [probe.choose(vocabulary)]
     reason = choices[0].fallback_reason
     if draft is not None and reason is None:

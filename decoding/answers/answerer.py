@@ -94,9 +94,7 @@ class Answerer:
         try:
             seen = yield from self._look(as_messages(prompt), caller, held)
             asker = self._showing(Asker(self.attempts, caller, self.encoder.encode(prompt), sampling), seen)
-            spelled = [
-                self.encoder.encode_answer(text, vocabulary.size) for text in as_taught(labels, prompt)
-            ]
+            spelled = [self._spelled(text) for text in as_taught(labels, prompt)]
             logprobs = yield from weigh(
                 asker, [], [(*tokens, vocabulary.stop_tokens[0]) for tokens in spelled]
             )
@@ -108,6 +106,14 @@ class Answerer:
         return Classification(
             labels[logprobs.index(max(logprobs))], dict(zip(labels, probabilities, strict=True)), mass
         )
+
+    def _spelled(self, label: str) -> list[int]:
+        """With the space that such a model writes first, where its tokenizer does not add that."""
+        vocabulary = self.attempts.vocabulary
+        tokens = self.encoder.encode_answer(label, vocabulary.size)
+        if vocabulary.drops_first_space and not vocabulary.decode(tokens).startswith(b" "):
+            return self.encoder.encode_answer(f" {label}", vocabulary.size)
+        return tokens
 
     def _look(
         self, messages: list[Message] | None, caller: Hashable, held: ExitStack

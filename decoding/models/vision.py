@@ -12,13 +12,14 @@ import hashlib
 import threading
 from collections.abc import Hashable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from jinja2 import TemplateError
 
-from ...grammars import Cache
+from ...grammars import Cache, Vocabulary
 from ...overlap.workers import Workers
 from ..engine.batch import Row
 from ..engine.sequence import Overlay
@@ -118,6 +119,19 @@ class Vision:
                 f"{len(embeddings)} embeddings: use the model's own processor"
             )
         return tokens, embeddings
+
+
+def as_answered(vocabulary: Vocabulary, model: Any, tokenizer: Any) -> Vocabulary:
+    """SmolVLM's prompt ends in "Assistant:", and its answer begins with a space that is not its own."""
+    if model.config.model_type not in FAMILIES or not tokenizer.chat_template:
+        return vocabulary
+    turns = [{"role": role, "content": [{"type": "text", "text": "a"}]} for role in ("user", "assistant")]
+    write = partial(tokenizer.apply_chat_template, tokenize=False)
+    with suppress(TemplateError, TypeError):  # one that takes no parts is not for pictures
+        if write(turns).startswith(write(turns[:1], add_generation_prompt=True) + " a"):
+            vocabulary = copy.copy(vocabulary)  # the tokenizer's other users share it
+            vocabulary.drops_first_space = True
+    return vocabulary
 
 
 def inputs_of(model: Any, tokens: torch.Tensor, rows: list[Row]) -> dict[str, torch.Tensor]:

@@ -143,7 +143,7 @@ def test_cancelling_frees_the_row_before_its_first_token(call, tmp_path):
         assert await pet.abatch(["one"], output=path) == [Pet(name="Rex")]  # whole, and no longer locked
         gate.opened.set()
 
-    with tiny.scripted(gate) as llm:
+    with tiny.scripted(gate, draft=False) as llm:
         asyncio.run(main(pet_function(llm)))
         tiny.settled(llm)
     assert gate.count <= 2

@@ -6,6 +6,7 @@ import functools
 import io
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -170,6 +171,20 @@ def test_labels_are_weighed_on_the_picture(llm):
     one, other, again = llm.classify([chat(noise(seed)) for seed in (0, 1, 0)], ["a", "b"])
     assert one.mass == pytest.approx(again.mass, rel=1e-3, abs=0)
     assert one.mass != pytest.approx(other.mass, rel=1e-2, abs=0)
+
+
+def test_the_space_after_a_prompts_colon_is_allowed_and_is_no_part_of_the_answer():
+    model, processor = copy.deepcopy(parts_of("idefics3"))
+    template = TEMPLATE.replace("role }}\n", "role }}: ").removesuffix("<|start|>assistant\n")
+    template += "{% if add_generation_prompt %}<|start|>assistant:{% endif %}"
+    processor.tokenizer.chat_template = processor.chat_template = template
+    with ma.Generator(model, processor) as llm:
+        script, opening = tiny.Script(llm, {" yes": 0.9, "no": 0.1}), b"<|start|>assistant"
+        script._vocabulary = SimpleNamespace(  # it expects a line break there
+            decode=lambda tokens: llm.vocabulary.decode(tokens).replace(opening + b":", opening + b"\n")
+        )
+        assert llm.generate([chat(noise(0))], ma.regex("yes|no"))[0].value == "yes"
+        assert llm.classify([chat(noise(0))], ["no", "yes"])[0].label == "yes"
 
 
 def test_arguments_that_are_pictures(llm):

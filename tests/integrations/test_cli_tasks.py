@@ -194,6 +194,15 @@ def test_validators_run_and_retries_get_past_them(generate):
     assert (status, row["value"], row["notes"][0]["kind"]) == (0, {"item": "tea", "size": "small"}, "retry")
 
 
+def test_values_are_quoted_from_the_source_column(generate):
+    command = ["--schema", NAME, "-i", "mails.csv", "--template", TEMPLATE, "--source", "body", "--fields"]
+    answers = {'{"name": "Ann"}': 0.8, '{"name": "Bob"}': 0.1, '{"name": "Hello"}': 0.1}
+    assert [row["value"] for row in records(generate(answers, *command)[1])] == [{"name": "Ann"}] * 2
+    first, second = records(generate(answers, *command, "--quoted")[1])
+    assert (first["value"], second["value"]) == ({"name": "Hello"}, {"name": "Bob"})
+    assert second["fields"]["/name"]["span"] == [5, 8]
+
+
 def test_an_unsure_value_becomes_null(generate):
     schema = NAME.replace('"string"', '["string", "null"]')
     answers = {'{"name": "Ann"}': 0.4, '{"name": "Bob"}': 0.3, '{"name": "Cy"}': 0.3}
