@@ -26,7 +26,7 @@ from .storage import Layer
 
 # How many slots one attention call gathers. On a CPU, few enough that they are still in its cache when read.
 _MAX_GATHER_CPU, _MAX_GATHER = 2048, 1 << 17
-_MIN_SAVED_SLOTS = 256  # copying fewer costs less than another call and a merge
+_MIN_SAVED_SLOTS = 768  # copying fewer costs less than another call and a merge
 
 
 class Shape(NamedTuple):

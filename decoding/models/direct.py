@@ -6,6 +6,7 @@ any other way to run a model, this one is used only if it gives the stock logits
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -123,7 +124,17 @@ def _linear(module: Any) -> Callable[[torch.Tensor], torch.Tensor]:
 
 def _norm(module: Any) -> Callable[[torch.Tensor], torch.Tensor]:
     parameters, shape, epsilon = module._parameters, module.weight.shape, module.variance_epsilon
-    return lambda states: torch.rms_norm(states, shape, parameters["weight"], epsilon)
+    if not (module.weight.is_cpu and module.weight.dtype == torch.float32):
+        return lambda states: torch.rms_norm(states, shape, parameters["weight"], epsilon)
+    # On a CPU that call is seven kernels and this is four, which saves a twentieth of a short step.
+    root = math.sqrt(shape[0])
+    zero, floor = module.weight.new_tensor([0, root * math.sqrt(epsilon)]).unbind()
+
+    def norm(states: torch.Tensor) -> torch.Tensor:
+        lengths = torch.linalg.vector_norm(states, 2, -1, True).hypot_(floor)
+        return torch.addcdiv(zero, states, lengths, value=root).mul_(parameters["weight"])
+
+    return norm
 
 
 def _is_plain_linear(module: Any) -> bool:

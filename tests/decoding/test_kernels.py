@@ -145,7 +145,8 @@ def test_the_needed_rows_of_the_head_give_the_same_tokens(monkeypatch, options):
 
 
 @pytest.mark.parametrize("window", [None, 21])
-def test_gathered_attention_equals_the_definition(window):
+def test_gathered_attention_equals_the_definition(monkeypatch, window):
+    monkeypatch.setattr("maskahead.decoding.models.attention._MIN_SAVED_SLOTS", 256)
     plans = [check_attention(GatheredAttention, seed, window) for seed in range(25)]
     if window is None:  # a prefix was read in place, one was gathered once, and some steps had neither
         kinds = {plan._shared is not None and type(plan._calls[0].slots) for plan in plans}
