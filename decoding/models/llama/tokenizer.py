@@ -27,7 +27,10 @@ class LlamaTokenizer:
         texts, special, stops = read_tokens(model.vocab)
         if not stops:
             raise ValueError(f"{model.name_or_path!r} names no stop token: use Generator(path, tokenizer)")
-        self.vocabulary = Vocabulary(texts, stop_tokens=stops, special_tokens=special, encode=_Cut(model))
+        cut = _Cut(model)
+        self.vocabulary = Vocabulary(
+            texts, stop_tokens=stops, special_tokens=special, encode=cut, drops_first_space=cut.adds_space
+        )
         self.all_special_tokens = list(special)
         self.chat_template = model.metadata("tokenizer.chat_template")
         self.bos_token_id: int = llama_cpp.llama_vocab_bos(model.vocab)
@@ -65,6 +68,7 @@ class _Cut:
         self._model = model
         pieces = [llama_cpp.llama_vocab_get_text(model.vocab, it) for it in _tokenize(model, _LEAD)]
         self._lead = _tokenize(model, _LEAD) if pieces and pieces[0].startswith("▁".encode()) else []
+        self.adds_space = bool(self._lead)  # and then llama.cpp's decoder takes it off again
 
     def __call__(self, text: str) -> list[int]:
         if not self._lead:
