@@ -11,7 +11,7 @@ from maskahead.decoding.engine.worth import Use
 
 def least_recently_used():
     """A context in which a page is worth only the time of its last use."""
-    return mock.patch.object(Use, "worth", lambda use, cost: use.clock)
+    return mock.patch.object(Use, "worth", lambda use, layout, depth: use.clock)
 
 
 def tokens(rng, length):

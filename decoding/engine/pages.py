@@ -243,7 +243,7 @@ class PagePool:
                     last = self._uses.get(page)
                     use = Use.after(last, request, ledger.clock)
                     # A prefix outlives what follows it, which is of no use without it.
-                    worth = max(worth, use.worth(layout.seconds_at(depth) / layout.page_bytes))
+                    worth = max(worth, use.worth(layout, depth))
                 self._uses[page], self._worths[page] = use, max(worth, self._worths.get(page, worth))
 
     def release(self, table: BlockTable) -> None:

@@ -18,6 +18,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from .layout import Layout
+
 Item = TypeVar("Item", int, bytes)
 
 _COUNT_HALF_LIFE = 16.0  # turnovers
@@ -57,8 +59,11 @@ class Use:
         fingerprint = request.fingerprint(max(0, request.num_prompt - _PROMPT_END))
         return cls(count, clock, request.num_prompt, fingerprint, time.perf_counter(), last is None)
 
-    def worth(self, cost: float) -> float:
-        return self.clock / _CHANCE_HALF_LIFE + _COUNT_POWER * math.log2(self.count) + math.log2(cost)
+    def worth(self, layout: Layout, depth: int) -> float:
+        """Depth weighs only the uses after the first, or long, finished chats would push out live ones."""
+        savings = 1 + (self.count - 1) * layout.seconds_at(depth) / layout.first_seconds
+        seconds_a_byte = layout.first_seconds / layout.page_bytes  # what sets one model's pages apart
+        return self.clock / _CHANCE_HALF_LIFE + _COUNT_POWER * math.log2(savings) + math.log2(seconds_a_byte)
 
     def _goes_on_in(self, request: Request) -> bool:
         is_next = request.num_prompt > self.num_prompt + _PROMPT_END or request.arrival < self.ended

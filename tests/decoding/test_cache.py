@@ -76,7 +76,7 @@ def beside_recency(num_pages, traffic):
     traffic = list(traffic)
     with least_recently_used():
         baseline = replay(PagePool(num_pages), traffic)
-    return replay(PagePool(num_pages), traffic) / baseline
+    return replay(PagePool(num_pages, Layout(further_seconds=0.01)), traffic) / baseline
 
 
 def test_popular_instructions_are_kept_also_when_their_popularity_changes():
@@ -93,7 +93,7 @@ def test_of_two_pages_used_alike_the_one_that_is_quicker_to_compute_goes():
     long, short, other = ((tokens(rng, 16 * count), [5]) for count in (30, 2, 9))
     for further_seconds, kept in ((0.0, 29 * 16), (1.0, 30 * 16 - 1)):
         pages = PagePool(40, Layout(further_seconds=further_seconds))
-        replay(pages, [long, short, other])
+        replay(pages, [long, long, short, short, other, other])
         assert replay(pages, [long]) == pytest.approx(kept / (30 * 16))
 
 
