@@ -6,33 +6,37 @@ The server is not trusted to enforce anything: an answer has a value only if it 
 from __future__ import annotations
 
 import threading
-from collections.abc import AsyncGenerator, Hashable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from ...grammars import Grammar, as_grammar
 from ...grammars.tags import COMMON_FAMILY
-from ...overlap.workers import Workers
 from ..awaiting import iterated, submitted
-from ..chats import is_begun
 from ..options import Options
 from ..procedures import Procedure, start, wait
 from ..prompts import Prompt, check_batch
 from ..results import Chunk, Note, Result
 from ..sampling import check_whole
 from ..thinking import PLAIN
-from .reading import Preview, checked, with_confidence
-from .requests import SERVERS, Request, ServerKind, check_options, request_for
+from .line import Line
+from .reading import Answer, Preview, checked, with_confidence
+from .requests import SERVERS, Request, ServerKind, asking_again, check_options, request_for, with_gbnf
+
+T = TypeVar("T")
+
+_SENT_GBNF = "the server did not keep to the schema, so it was asked again with GBNF: it may lack our plugin"
 
 
 class Remote:
     """`url` ends in `/v1`. Without `model`, the server must have only one. Safe to share.
 
-    `server` is "vllm", "sglang", "llama.cpp" or "other"; by default the server's list of models tells. Each
-    caller has up to `max_requests` in flight. `client_options`, such as `api_key`, `timeout` and
-    `max_retries`, go to the `openai` client.
+    `server` is "vllm", "sglang", "llama.cpp" or "other"; by default the server's list of models tells. Up
+    to `max_requests` are in flight, shared evenly between callers. `client_options`, such as `api_key`,
+    `timeout` and `max_retries`, go to the `openai` client.
     """
 
     vocabulary = None
@@ -54,7 +58,7 @@ class Remote:
             raise ValueError(f"server must be one of {', '.join(map(repr, SERVERS))}, not {server!r}")
         check_whole("max_requests", max_requests, 1, 1024)
         self._connection = Connection(url, model, server, client_options)
-        self._workers = Workers("maskahead-remote", max_requests)
+        self._line = Line(max_requests)
 
     def generate(self, prompts: Iterable[Prompt], constraint: Any = None, **options: Any) -> list[Result]:
         """A result for each prompt, in order, under one constraint."""
@@ -114,30 +118,41 @@ class Remote:
     def _start(
         self, prompt: Any, grammar: Grammar | None, options: Options, caller: Hashable
     ) -> Future[Result]:
-        def answer() -> Procedure[Result]:  # as a procedure, it ends with the task that awaits it
-            return (
-                yield from wait(self._workers.submit(partial(self._answer, prompt, grammar, options), caller))
-            )
+        return start(self._answer(prompt, grammar, options, caller), caller)
 
-        return start(answer(), caller)
+    def _answer(
+        self, prompt: Any, grammar: Grammar | None, options: Options, caller: Hashable
+    ) -> Procedure[Result]:
+        """Validators run outside the line, so that one may itself ask the server."""
+        connection = self._connection
 
-    def _answer(self, prompt: Any, grammar: Grammar | None, options: Options) -> Result:
+        def ask() -> tuple[Request, Answer]:
+            request = request_for(prompt, grammar, options, connection.server)
+            return request, connection.complete(request.body)
+
+        def follow_up(send: Callable[..., T], *arguments: Any) -> Procedure[T]:
+            return wait(self._line.submit(partial(send, *arguments), caller, first=True))
+
         try:
-            request = request_for(prompt, grammar, options, self._connection.server)
+            request, answer = yield from wait(self._line.submit(ask, caller))
+            result, fault = checked(answer, request)
             notes: list[Note] = []
-            while True:
-                answer = self._connection.complete(request.body)
-                result, was_refused = checked(answer, request)
-                if not was_refused or len(notes) == options.retries:
+            if fault == "server" and (stricter := with_gbnf(request, connection.server)):
+                with suppress(ValueError):  # it takes no GBNF either, and the first error stands
+                    answer = yield from follow_up(connection.complete, stricter.body)
+                    notes.append(Note("retry", _SENT_GBNF, ""))
+                    result, fault = checked(answer, request := stricter)
+            for _ in range(options.retries):
+                if fault != "validator":
                     break
-                told = (
-                    f"the answer was asked for again, after {result.text!r:.200} was refused: {result.error}"
-                )
-                notes.append(Note("retry", told, ""))
-                request = _asking_again(request, result)
+                told = f"after {result.text!r:.200} was refused: {result.error}"
+                notes.append(Note("retry", f"the answer was asked for again, {told}", ""))
+                request = asking_again(request, result)
+                answer = yield from follow_up(connection.complete, request.body)
+                result, fault = checked(answer, request)
             result = replace(result, notes=(*notes, *result.notes))
             if result.error is None and options.needs_confidence:
-                scores = self._connection.scores(answer, options.sampling.cache_salt)
+                scores = yield from follow_up(connection.scores, answer, options.sampling.cache_salt)
                 return with_confidence(result, scores, request, options)
             return result
         except Exception as error:  # that request's own, with its traceback
@@ -146,7 +161,11 @@ class Remote:
     def _chunks(self, prompt: Any, grammar: Grammar | None, options: Options) -> Iterator[Chunk]:
         preview = Preview(None)
         if options.needs_confidence or options.retries:
-            result = self._answer(prompt, grammar, options)
+            future = self._start(prompt, grammar, options, object())
+            try:
+                result = future.result()
+            finally:
+                future.cancel()
         else:
             try:
                 request = request_for(prompt, grammar, options, self._connection.server)
@@ -158,19 +177,3 @@ class Remote:
             except Exception as error:  # as above
                 result = Result(preview.text, error=error)
         yield Chunk(result.text, result.text[len(preview.text) :], result.value, result)
-
-
-def _asking_again(request: Request, refused: Result) -> Request:
-    *earlier, last = messages = request.body["messages"]
-    said = {"role": "assistant", "content": refused.text}
-    if is_begun(messages):
-        messages, said["content"] = earlier, last["content"] + refused.text
-    complaint = {"role": "user", "content": f"That answer is not valid: {refused.error}\nCorrect it."}
-    extra = {
-        name: value
-        for name, value in request.body["extra_body"].items()
-        if name not in ("continue_final_message", "add_generation_prompt")
-    }
-    return request._replace(
-        body={**request.body, "messages": [*messages, said, complaint], "extra_body": extra}
-    )

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
-
-import httpx2
-import openai
 
 from ..results import UnavailableError
 from .reading import Answer, Scores
 from .requests import ServerKind
 
+try:
+    import httpx2
+    import openai
+except ImportError as error:
+    raise ImportError(f"a Remote needs the extra openai: pip install 'openai>=3.76' ({error})") from error
+
 T = TypeVar("T")
 
 _OWNERS: dict[Any, ServerKind] = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp"}
 _FAULTS_OF_A_REQUEST = (400, 413, 422)
+_NO_LIST_OF_MODELS = (400, 404, 405, 501)
 _NO_KEY = "no key was given"
+_SECRET_HEADER = re.compile("auth|key|token|secret|cookie", re.IGNORECASE)
 
 
 class Connection:
@@ -33,10 +39,13 @@ class Connection:
             raise ValueError(
                 "the address goes into messages, so it cannot hold a password or a query: use api_key"
             )
-        self._key = str(options.get("api_key") or os.environ.get("OPENAI_API_KEY") or _NO_KEY).strip()
-        if not (self._key.isascii() and self._key.isprintable()):  # the client's own error would quote it
-            raise ValueError("the key has a character that no HTTP header takes: copy it again")
-        self._client = openai.OpenAI(base_url=url, **options | {"api_key": self._key})
+        key = options.get("api_key") or os.environ.get("OPENAI_API_KEY", "")
+        if not isinstance(key, str):
+            raise TypeError(f"api_key must be the key as a string, not a {type(key).__name__}")
+        self._client = openai.OpenAI(base_url=url, **options | {"api_key": key.strip() or _NO_KEY})
+        headers = self._client.default_headers.items()
+        keys = [it for name, it in headers if isinstance(it, str) and _SECRET_HEADER.search(name)]
+        self._keys = _pattern_of([key.strip(), *(re.sub("^(Bearer|Basic) ", "", it) for it in keys)])
         self._url, self._model, self._server = url, model, server
 
     @property
@@ -79,7 +88,7 @@ class Connection:
     def scores(self, answer: Answer, cache_salt: str | None) -> Scores:
         choice = answer.completion.choices[0]
         if not (entries := choice.logprobs and choice.logprobs.content):
-            raise ValueError(
+            raise UnavailableError(
                 "confidence needs log-probabilities, and the server gave none: call the function for its "
                 "value alone, without fields or min_confidence"
             )
@@ -116,13 +125,20 @@ class Connection:
 
     def _identify(self) -> None:
         def listed() -> list[Any]:
-            with suppress(openai.NotFoundError):
+            try:
                 return list(getattr(self._client.models.list(), "data", None) or ())
-            return []
+            except openai.APIStatusError as error:
+                if error.status_code not in _NO_LIST_OF_MODELS:
+                    raise
+                return []
 
         models = self._call(listed)
+        if self._model is None and not models:
+            raise UnavailableError(
+                f"{self._url} lists no model: check the address, which usually ends in /v1, or name the model"
+            )
         if self._model is None and len(models) != 1:
-            names = ", ".join(str(each.id) for each in models[:20]) or "none"
+            names = ", ".join(str(each.id) for each in models[:20])
             raise UnavailableError(f"name the model to use: {self._url} lists {names}")
         own = [each for each in models if each.id == self._model] or models
         self._model = self._model or models[0].id
@@ -137,7 +153,7 @@ class Connection:
         except UnicodeEncodeError:
             status, told = _FAULTS_OF_A_REQUEST[0], "it has a lone surrogate, which is not text"
         except (openai.APIError, httpx2.HTTPError, ValueError, AttributeError) as error:
-            status, told = getattr(error, "status_code", None), str(error).replace(self._key, "[the key]")
+            status, told = getattr(error, "status_code", None), self._keys.sub("[the key]", str(error))
         except RuntimeError as error:
             if not self._client.is_closed() or isinstance(error, UnavailableError):
                 raise
@@ -146,3 +162,18 @@ class Connection:
             raise ValueError(f"the request was refused: {told:.2000}")
         fix = " Pass api_key, or set OPENAI_API_KEY." if status in (401, 403) else ""
         raise UnavailableError(f"the server at {self._url} gave no answer: {told:.2000}{fix}")
+
+
+def _pattern_of(keys: list[str]) -> re.Pattern[str]:
+    """Each key as an error may quote it. A stand-in such as "x" is not cut out of the middle of words."""
+    if not all(key.isascii() and key.isprintable() for key in keys):  # the client's own error would quote it
+        raise ValueError("the key has a character that no HTTP header takes: copy it again")
+    spellings = {
+        spelling
+        for key in filter(None, keys)
+        for quoted in (key, json.dumps(key)[1:-1], json.dumps(key)[1:-1].replace("/", "\\/"))
+        for spelling in (quoted, repr(quoted)[1:-1], repr(f'"{quoted}')[2:-1])
+    }
+    longest_first = sorted(spellings, key=len, reverse=True)
+    patterns = (re.escape(it) if len(it) > 7 else rf"(?<!\w){re.escape(it)}(?!\w)" for it in longest_first)
+    return re.compile("|".join(patterns) or "(?!)")

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ...grammars import Grammar
 from ...grammars.json_scan import JsonScan, Node
 from ...grammars.schema import JsonGrammar
 from ..options import Options
-from ..results import Chunk, Field, Note, RequestStatistics, Result
+from ..results import Chunk, Field, Note, RequestStatistics, Result, UnavailableError
 from .requests import Request
 
 _SPACE = " \t\r\n"
+_STOP_TOKEN = re.compile(rb"<[^<>]+>")
+_BROKEN_OFF = (None, "abort", "error")  # as by a server that is shutting down
+
+Fault = Literal["server", "validator"] | None
+"""Why a whole answer has no value: the server did not keep to the constraint, or a validator refused it."""
 
 
 class Answer(NamedTuple):
@@ -36,37 +42,37 @@ class Scores(NamedTuple):
     are_before_the_mask: bool
 
 
-def checked(answer: Answer, request: Request) -> tuple[Result, bool]:
-    """The result, and whether it fails only because a validator of the user's refused it."""
+def checked(answer: Answer, request: Request) -> tuple[Result, Fault]:
     grammar = request.grammar
     text = answer.text.strip(_SPACE) if isinstance(grammar, JsonGrammar) else answer.text
     statistics = RequestStatistics(prompt_tokens=answer.prompt_tokens)
     result = Result(text, reasoning=answer.reasoning, statistics=statistics, notes=request.notes)
     if answer.finish_reason == "length":
         if grammar is None:
-            return replace(result, value=text, finish_reason="length"), False
+            return replace(result, value=text, finish_reason="length"), None
         cause = "the answer was cut off by max_tokens or the server's context: raise it, or bound the answer"
-        return replace(result, finish_reason="length", error=ValueError(cause)), False
+        return replace(result, finish_reason="length", error=ValueError(cause)), None
     if answer.finish_reason != "stop":
         cause = f"the server ended the answer with finish_reason={answer.finish_reason!r}"
-        return replace(result, error=ValueError(cause)), False
+        kind = UnavailableError if answer.finish_reason in _BROKEN_OFF else ValueError
+        return replace(result, error=kind(cause)), None
     if grammar is None:
-        return replace(result, value=text, finish_reason="stop"), False
+        return replace(result, value=text, finish_reason="stop"), None
     if not grammar.matches(text) and not grammar.in_any_layout.matches(text):
         cause = (
             f"the server did not keep to the constraint: {grammar.in_any_layout.mismatch(text)}\n"
             "vLLM and SGLang enforce all of it with maskahead's plugin"
         )
-        return replace(result, error=ValueError(cause)), False
+        return replace(result, error=ValueError(cause)), "server"
     try:
         value, reasoning = grammar.parse(text), grammar.reasoning(text) or answer.reasoning
     except Exception as error:  # the user's validator, and the row's error
-        return replace(result, error=error), isinstance(error, ValueError)
+        return replace(result, error=error), "validator" if isinstance(error, ValueError) else None
     notes = [
         Note("repeat", f"{at} quotes a place of the source again", at) for at in sorted(grammar.repeats(text))
     ]
     result = replace(result, value=value, reasoning=reasoning, notes=(*result.notes, *notes))
-    return replace(result, finish_reason="stop"), False
+    return replace(result, finish_reason="stop"), None
 
 
 class Preview:
@@ -93,13 +99,20 @@ class Preview:
         return Chunk(text, delta, value)
 
 
+def _place_of(answer: bytes, pieces: list[bytes]) -> int:
+    """Reasoning may come before it, and after it the stop token, whose name has "d" and "e" in it too."""
+    for written in (pieces[:-1] if _STOP_TOKEN.fullmatch(pieces[-1]) else pieces, pieces):
+        if (place := b"".join(written).rfind(answer)) >= 0:
+            return place
+    raise ValueError(
+        "the server's log-probabilities are of another text than its answer: ask for no confidence"
+    )
+
+
 def with_confidence(result: Result, scores: Scores, request: Request, options: Options) -> Result:
     """A server cannot go back, so a value that is to be null is replaced once the answer is whole."""
     grammar, data, floor = request.grammar, result.text.encode(), options.min_confidence
-    if (lead := b"".join(scores.pieces).rfind(data)) < 0:
-        raise ValueError(
-            "the server's log-probabilities are of another text than its answer: ask for no confidence"
-        )
+    lead = _place_of(data, scores.pieces)
     part = grammar and grammar.json_part(result.text)
     begin = len(result.text[: part[0]].encode()) if part else 0
     nodes = JsonScan.of_whole(data[begin:]).scalars if part else [Node("literal", (), 0, len(data))]

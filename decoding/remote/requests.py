@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from contextlib import suppress
+from copy import copy
 from typing import Any, Literal, NamedTuple, get_args
 from weakref import WeakKeyDictionary
 
@@ -14,7 +16,7 @@ from ..chat_template import Chat
 from ..chats import Message, is_begun, text_of, with_instruction, with_tool_turns_as_text
 from ..options import DEFAULTS, Options
 from ..prompts import as_messages, last_user_text
-from ..results import Note
+from ..results import Note, Result, UnavailableError
 
 ServerKind = Literal["vllm", "sglang", "llama.cpp", "other"]
 SERVERS = get_args(ServerKind)
@@ -33,8 +35,18 @@ _EXTENSIONS: dict[str, dict[str, str]] = {
 # The last two only ask for a better answer where the decoder is ours, and the decorator sets them by default.
 _DONE_HERE = ("quoted", "source", "fields", "min_confidence", "retries", "tools", "leave_loops", "rank")
 _KNOWN = {*_STANDARD, *_PYTHON_SERVERS, *_DONE_HERE, "chat_template_kwargs"}
+# The spans of about 10,000 characters. Prose of that length is narrowed, after seconds of exporting.
+_MAX_QUOTING_BYTES = 40_000
+_GOES_ON = {"continue_final_message": True, "add_generation_prompt": False}
 
-_exported: WeakKeyDictionary[Grammar, Gbnf] = WeakKeyDictionary()
+
+class _Export:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.outcome: Gbnf | GrammarError | None = None
+
+
+_exports: WeakKeyDictionary[Grammar, _Export] = WeakKeyDictionary()
 
 
 class Request(NamedTuple):
@@ -68,6 +80,26 @@ def request_for(prompt: Any, grammar: Grammar | None, options: Options, server: 
     return Request({**body, "extra_body": extra | constraint}, grammar, notes)
 
 
+def with_gbnf(request: Request, server: ServerKind) -> Request | None:
+    """With GBNF in the schema's place, if the server takes that and it says all of the schema."""
+    extra = dict(request.body["extra_body"])
+    if server not in ("vllm", "sglang") or request.grammar is None or not extra.pop("response_format", None):
+        return None
+    if (gbnf := _whole_gbnf(request.grammar)) is None:
+        return None
+    return request._replace(body={**request.body, "extra_body": extra | _grammar_fields(gbnf, server)})
+
+
+def asking_again(request: Request, refused: Result) -> Request:
+    messages, extra, said = request.body["messages"], request.body["extra_body"], refused.text
+    if "continue_final_message" in extra:
+        messages, said = messages[:-1], messages[-1]["content"] + said
+    complaint = f"That answer is not valid: {refused.error}\nCorrect it."
+    messages = [*messages, {"role": "assistant", "content": said}, {"role": "user", "content": complaint}]
+    extra = {name: value for name, value in extra.items() if name not in _GOES_ON}
+    return request._replace(body={**request.body, "messages": messages, "extra_body": extra})
+
+
 def _messages(chat: Chat) -> list[Message]:
     """The server's template is unknown, so tools are written as they are for one that knows none."""
     for message in chat.messages:
@@ -90,10 +122,14 @@ def _extensions(chat: Chat, options: Options, server: ServerKind) -> dict[str, A
             extra[own_name] = -1 if (server, name, value) == ("sglang", "top_k", 0) else value
     variables = dict(chat.variables)
     goes_on = variables.pop("continue_final_message", True) and is_begun(chat.messages)
-    if server == "other" and (variables or goes_on):
-        raise _lacking("chat_template_kwargs" if variables else "a begun answer", server)
+    if server == "other" and variables:
+        raise _lacking("chat_template_kwargs", server)
+    if server == "other" and goes_on:
+        raise _lacking("a begun answer", server, ValueError)
+    if server == "llama.cpp" and not goes_on and chat.messages[-1]["role"] == "assistant":
+        raise _lacking("a finished turn of the assistant as the last message", server, ValueError)
     if goes_on:
-        extra |= {"continue_final_message": True, "add_generation_prompt": False}
+        extra |= _GOES_ON
     if variables:
         extra["chat_template_kwargs"] = variables
     if server == "vllm" and options.needs_confidence:
@@ -108,24 +144,50 @@ def _constraint(grammar: Grammar, quotes: bool, server: ServerKind) -> tuple[dic
     """
     if server == "other" and (quotes or not isinstance(grammar, JsonGrammar)):
         raise _lacking("quoted values" if quotes else "a constraint that is not a type or a schema", server)
-    if not isinstance(grammar, JsonGrammar) or (quotes and server == "llama.cpp"):
+    if not isinstance(grammar, JsonGrammar):
         gbnf = _gbnf(grammar)
-        if quotes and gbnf.narrowed:
-            raise ValueError(
-                f"GBNF cannot hold these quotes whole ({gbnf.narrowed[0]}): use a shorter source"
-            )
         return _grammar_fields(gbnf, server), gbnf.narrowed
-    with suppress(GrammarError):
-        if server == "llama.cpp" and not _gbnf(grammar).narrowed:
-            return _grammar_fields(_gbnf(grammar), server), ()
+    wants_gbnf = server == "llama.cpp" or (server != "other" and not _is_all_in_its_schema(grammar))
+    if wants_gbnf and (whole := _whole_gbnf(grammar)):
+        return _grammar_fields(whole, server), ()
+    if server == "llama.cpp" and quotes:
+        loss = "there are too many" if _quotes_too_much(grammar) else _gbnf(grammar).narrowed[0]
+        raise ValueError(
+            f"GBNF cannot hold these quotes whole ({loss}): use a shorter source, or a simpler type"
+        )
     named = {"name": "answer", "schema": {} if grammar.schema is True else grammar.schema}
     return {"response_format": {"type": "json_schema", "json_schema": named}}, ()
 
 
+def _is_all_in_its_schema(grammar: JsonGrammar) -> bool:
+    """A server is not told of `strict=False`, of `registry`, or of `extra_keys=False` on a raw schema."""
+    closes_objects = grammar.options.extra_keys is False and grammar.origin.type is None
+    return not (grammar.relaxed or grammar.document.registry or closes_objects)
+
+
 def _gbnf(grammar: Grammar) -> Gbnf:
-    if grammar not in _exported:
-        _exported[grammar] = grammar.to_gbnf()
-    return _exported[grammar]
+    """All the rows of a batch ask at once, and a refusal may take as long as an export."""
+    export = _exports.setdefault(grammar, _Export())
+    with export.lock:
+        if export.outcome is None:
+            try:
+                export.outcome = grammar.to_gbnf()
+            except GrammarError as error:
+                export.outcome = copy(error)  # without its traceback, which would keep the grammar
+    if isinstance(export.outcome, GrammarError):
+        raise copy(export.outcome)
+    return export.outcome
+
+
+def _quotes_too_much(grammar: Grammar) -> bool:
+    return isinstance(grammar, QuotingGrammar) and len(grammar.program()) > _MAX_QUOTING_BYTES
+
+
+def _whole_gbnf(grammar: Grammar) -> Gbnf | None:
+    with suppress(GrammarError):
+        if not _quotes_too_much(grammar) and not (gbnf := _gbnf(grammar)).narrowed:
+            return gbnf
+    return None
 
 
 def _grammar_fields(gbnf: str, server: ServerKind) -> dict[str, Any]:
@@ -135,10 +197,11 @@ def _grammar_fields(gbnf: str, server: ServerKind) -> dict[str, Any]:
     return {**fields, "skip_special_tokens": False}
 
 
-def _lacking(what: str, server: ServerKind) -> ValueError:
+def _lacking(what: str, server: ServerKind, kind: type[Exception] = UnavailableError) -> Exception:
+    """What all rows lack is no row's fault. A job must not record them as failed, and skip them for good."""
     if server != "other":
-        return ValueError(f"{server} does not take {what}: leave it out")
-    return ValueError(
-        f"OpenAI's API has no way to ask for {what}, and this server is not known to have one. "
-        "If it is vLLM, SGLang or llama-server behind a proxy, pass server= to Remote"
+        return kind(f"{server} does not take {what}: leave it out")
+    return kind(
+        f"OpenAI's API has no way to ask for {what}, and this server is not known to have one. If it is "
+        "vLLM, SGLang or llama-server behind a proxy, pass server= to Remote, or --server-kind to the command"
     )

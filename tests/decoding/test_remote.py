@@ -5,6 +5,7 @@ import json
 import math
 import re
 import threading
+import time
 import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -34,7 +35,7 @@ MARIA, TEXT = Person(name="María", age=34), '{"name": "María", "age": 34}'
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send(200, json.dumps({"data": [{"id": "small", "owned_by": self.server.owner}]}))
+        self.send(self.server.listing, json.dumps({"data": [{"id": "small", "owned_by": self.server.owner}]}))
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
@@ -43,7 +44,7 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(text, int):  # as some proxies do, it quotes the key
             return self.send(text, json.dumps({"error": {"message": f"no, {self.headers['authorization']}"}}))
         pieces = re.findall(r"\w+|\W", text)
-        ending = {"finish_reason": "length" if text.endswith("…") else "stop"}
+        ending = {"finish_reason": {"…": "length", "†": "abort"}.get(text[-1], "stop")}
         if body.get("stream"):
             choices = [*({"delta": {"content": piece}} for piece in pieces), *[ending][: text[-1] != "~"]]
             return self.send(200, "".join(f"data: {json.dumps({'choices': [it]})}\n\n" for it in choices))
@@ -66,6 +67,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        server.listing = 200
         server.owner, server.bodies, server.odds, server.answer = "vllm", [], None, lambda prompt: TEXT
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -91,6 +93,38 @@ def test_a_batch_goes_at_once(server, llm):
     assert body["response_format"]["json_schema"]["schema"] == ma.json_schema(Person).schema
     server.answer = lambda prompt: TEXT
     assert asyncio.run(asking(llm).acall("a")) == llm.generate(["a"], Person)[0].value == MARIA
+
+
+def test_max_requests_holds_for_all_callers_together(server):
+    def answer(prompt):
+        in_flight.append(prompt)
+        counts.append(len(in_flight))
+        time.sleep(0.01)
+        in_flight.remove(prompt)
+        return TEXT
+
+    async def gathered():
+        return await asyncio.gather(*map(asking(llm).acall, "abcdefgh"))
+
+    in_flight, counts, server.answer = [], [], answer
+    llm = ma.Remote(server.url, api_key=KEY, max_requests=2)
+    assert asyncio.run(gathered()) == [MARIA] * 8 and max(counts) <= 2
+
+
+def test_callers_take_turns_and_a_validator_may_ask(server):
+    class Checked(Person):
+        @pydantic.model_validator(mode="after")
+        def asks(self):
+            assert llm.generate(["inner"], Person)[0].value == MARIA
+            return self
+
+    llm, queued = ma.Remote(server.url, api_key=KEY, max_requests=1), threading.Event()
+    server.answer = lambda prompt: queued.wait(60) and TEXT
+    futures = [llm.submit(prompt, Person, caller=prompt) for prompt in [*["job"] * 5, "call"]]
+    queued.set()
+    assert [future.result(60).value for future in futures] == [MARIA] * 6
+    assert [body["messages"][0]["content"] for body in server.bodies].index("call") <= 2
+    assert llm.submit("a", Checked).result(60).error is None
 
 
 @pytest.mark.parametrize(
@@ -130,6 +164,35 @@ def test_an_outage_leaves_rows_to_the_next_run(server, tmp_path):
     assert run() == [MARIA] * 3 and KEY not in (tmp_path / "job").read_text()
 
 
+def test_what_the_server_lacks_or_aborts_fails_no_row_for_good(server, tmp_path):
+    def run(**options):
+        llm = ma.Remote(server.url, "small", api_key=KEY, **options)
+        return asking(llm, ma.regex("a+")).batch(["a"], output=tmp_path / "job")
+
+    server.listing, server.answer = 405, lambda prompt: "a†"
+    for options, told in [({}, "pass server="), ({"server": "vllm"}, "abort")]:
+        with pytest.raises(ma.UnavailableError, match=told):
+            run(**options)
+    server.answer = lambda prompt: "aa"
+    assert run(server="vllm") == ["aa"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"api_key": "sk-'of\\this\"-test"},
+        {"api_key": "x"},
+        {"api_key": "unused", "default_headers": {"Authorization": f"Bearer {KEY}"}},
+    ],
+)
+def test_any_key_is_cut_out_of_an_error(server, options):
+    server.answer = lambda prompt: 401
+    error = ma.Remote(server.url, **options).generate(["a"])[0].error
+    assert "no, Bearer [the key]" in str(error)
+    with pytest.raises(TypeError, match="as a string"):
+        ma.Remote(server.url, api_key=pydantic.SecretStr(KEY))
+
+
 def test_a_server_that_is_gone_or_breaks_off(server, llm):
     assert type(llm.generate(["\ud800"], Person)[0].error) is ValueError  # that row's fault, and no outage
     server.answer = lambda prompt: '{"name": "M~'
@@ -153,7 +216,9 @@ def test_confidence_nulls_and_spans(server, llm):
     assert "did not keep" in str(asking(llm, quoted=True).result("Ana is 34.").error)
     server.answer = lambda prompt: "34"
     assert asking(llm, int).result("a").fields[""].confidence == pytest.approx(0.025)
-    server.odds = None
+    server.odds["d"], server.answer = 0.1, lambda prompt: "d"  # which the stop token's name has too
+    assert asking(llm, ma.choice(list("abcd"))).result("a").fields[""].confidence == pytest.approx(0.05)
+    server.odds, server.answer = None, lambda prompt: "34"
     assert "needs log-probabilities" in str(asking(llm, int).result("a").error)
 
 
@@ -200,6 +265,41 @@ def test_llama_server_gets_gbnf_where_that_says_it_all(server, llm):
     assert "shorter source" in str(llm.generate([long], Person, quoted=True)[0].error)
     llm.generate(["a"], set[str])
     assert "response_format" in server.bodies[-1]
+
+
+def test_a_server_without_our_plugin_is_asked_again_with_gbnf(server, llm):
+    server.answer = lambda prompt: (
+        TEXT.replace("María", "Ana") if "response_format" in server.bodies[-1] else TEXT
+    )
+    (result,) = llm.generate(["María is 34."], Person, quoted=True)
+    assert (result.value, [note.kind for note in result.notes]) == (MARIA, ["retry"])
+    sent = ma.gbnf(server.bodies[-1]["structured_outputs"]["grammar"])
+    assert sent.matches(TEXT) and not sent.matches(TEXT.replace("María", "Ana"))
+
+
+@pytest.mark.parametrize(
+    ("schema", "options"),
+    [
+        ({"type": "object", "properties": {"a": {"type": "null"}}}, {"extra_keys": False}),
+        ({"$ref": "urn:name"}, {"registry": {"urn:name": {"type": "string"}}}),
+        ({"type": "string", "pattern": r"(a)\1"}, {"strict": False}),
+    ],
+)
+def test_what_a_schema_does_not_say_goes_as_gbnf(server, llm, schema, options):
+    grammar = ma.json_schema(schema, **options)
+    server.answer = lambda prompt: grammar.sample()
+    assert llm.generate(["a"], grammar)[0].error is None
+    assert server.bodies[0]["structured_outputs"]["grammar"] == grammar.to_gbnf()
+
+
+def test_a_finished_turn_of_the_assistant_is_not_continued(server, llm):
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    options = {"chat_template_kwargs": {"continue_final_message": False}}
+    server.answer = lambda prompt: TEXT.replace("María", "Nobody") if prompt == "b" else TEXT
+    assert llm.generate([chat], Person, retries=1, **options)[0].value == MARIA
+    assert server.bodies[-1]["messages"][:2] == chat
+    continuing = ma.Remote(server.url, api_key=KEY, server="llama.cpp")
+    assert "finished turn" in str(continuing.generate([chat], **options)[0].error)
 
 
 def test_what_a_server_cannot_do_is_refused(server, llm):
