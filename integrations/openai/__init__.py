@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import httpx2
-import openai
+try:
+    import httpx2
+    import openai
+except ImportError as error:
+    raise ImportError(f"this needs the extra openai: pip install 'openai>=3.76' ({error})") from error
 
 from ...decoding.generator import Generator
 from .transport import Transport

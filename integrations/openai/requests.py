@@ -34,6 +34,7 @@ _IDLE: dict[str, tuple[Any, ...]] = {
     "store": (False,),
     "verbosity": ("medium",),
 }
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 _MAX_CHOICES = 128
 _BYTES_A_CHARACTER = 200  # an estimate of a grammar's size from its source's
 
@@ -63,10 +64,8 @@ def read_request(content: bytes, defaults: dict[str, Any], generator: Generator)
     if not isinstance(given, dict):
         raise ValueError("the request's body must be a JSON object")
     body = defaults | parameters(given)
-    if not isinstance(body.get("messages"), list) or not body["messages"]:
-        raise ParameterError("messages", "messages must be a list of one message or more")
     try:
-        messages = plain_messages(body["messages"])
+        messages = _messages(body.get("messages"))
     except (TypeError, ValueError) as error:
         raise ParameterError("messages", str(error)) from None
     constraint = {name: body[name] for name in _CONSTRAINT if name in body}
@@ -87,6 +86,21 @@ def read_request(content: bytes, defaults: dict[str, Any], generator: Generator)
     )
 
 
+def _messages(given: Any) -> list[Message]:
+    """A chat template would write any role or content as it comes, or drop it."""
+    if not isinstance(given, list) or not given:
+        raise ValueError("messages must be a list of one message or more")
+    messages = plain_messages(given)
+    for message in messages:
+        if message["role"] not in _ROLES:
+            raise ValueError(f"a message's role is one of {', '.join(_ROLES)}, not {message['role']!r:.80}")
+        if not isinstance(message["content"], str | list):
+            raise ValueError(f"a message's content is a text or a list of parts: {message['content']!r:.80}")
+        if "audio" in message:
+            raise ValueError("maskahead cannot honour a message's audio: leave it out")
+    return messages
+
+
 def parameters(given: dict[str, Any]) -> dict[str, Any]:
     """Those that ask for something."""
     body = {name: value for name, value in given.items() if value not in (None, *_IDLE.get(name, ()))}
@@ -97,8 +111,14 @@ def parameters(given: dict[str, Any]) -> dict[str, Any]:
     for name, kind in (("stream", bool), ("logprobs", bool), ("stream_options", dict), ("tools", list)):
         if not isinstance(body.get(name, kind()), kind):
             raise ParameterError(name, f"{name} must be a {kind.__name__}, not {body[name]!r:.80}")
+    for name, value in body.get("stream_options", {}).items():
+        if value and name != "include_usage":
+            message = f"maskahead cannot honour stream_options.{name}={value!r:.80}: leave it out"
+            raise ParameterError("stream_options", message, "unsupported_parameter")
     if "max_completion_tokens" in body:
-        body["max_tokens"] = body.pop("max_completion_tokens")
+        limit = body.pop("max_completion_tokens")
+        if body.setdefault("max_tokens", limit) != limit:
+            raise ParameterError("max_tokens", "max_tokens and max_completion_tokens differ: give only one")
     return body
 
 
@@ -132,18 +152,24 @@ def _constraint(given: dict[str, Any]) -> tuple[Grammar | None, str | None]:
         if not given.get("tools") and choice not in ("auto", "none"):
             raise ValueError("tool_choice asks for a call, and there are no tools")
         if given.get("tools") and not (choice == "none" and grammar):
-            subset = choice.get("allowed_tools", {}) if isinstance(choice, dict) else {"mode": choice}
             grammar = tools(
                 given["tools"],
                 tool_choice=choice,
                 parallel=given.get("parallel_tool_calls", True),
-                response=schema if isinstance(subset, dict) and subset.get("mode") == "auto" else None,
+                response=None if _must_call(choice) else schema,
                 model=given["family"],
             )
     except (TypeError, ValueError) as error:
         code = "invalid_schema" if isinstance(error, GrammarError) else "invalid_value"
         raise ParameterError(name, str(error), code) from None
     return grammar, grammar and "\n".join(filter(None, [purpose, grammar.describe()]))
+
+
+def _must_call(choice: Any) -> bool:
+    match choice:
+        case {"allowed_tools": {"tools": list()} as subset} | ({"tools": list()} as subset):
+            return bool(subset.get("mode") == "required")
+    return bool(choice != "auto")
 
 
 def _response_schema(given: Any) -> tuple[Any, str | None]:

@@ -105,6 +105,10 @@ def test_tool_choice(chat):
         forced = message(tool_choice=choice, parallel_tool_calls=False, response_format=FORMAT)
         assert (forced.content, len(forced.tool_calls)) == (None, 1)
     assert message(tool_choice="none").tool_calls is None
+    subset = {"mode": "auto", "tools": [{"type": "function", "function": {"name": "weather"}}]}
+    for choice in ({"type": "allowed_tools", "allowed_tools": subset}, {"type": "allowed_tools", **subset}):
+        answered = asked("<tool_response>", tool_choice=choice, response_format=FORMAT)
+        assert message(**answered).content == OSLO
     assert message(max_tokens=20).content == "Wait."
     syntax = {"type": "grammar", "grammar": {"syntax": "regex", "definition": "[0-9]"}}
     custom = [{"type": "custom", "custom": {"name": "dial", "format": syntax}}]
@@ -167,6 +171,10 @@ def test_closing_cancelling_and_timeouts_free_the_row(chat, llm):
         ({"extra_body": {"best_of": 2}}, "best_of", "unsupported_parameter"),
         ({"store": True}, "store", "unsupported_parameter"),
         ({"temperature": -1}, "temperature", "invalid_value"),
+        ({"stream_options": {"continuous_usage_stats": True}}, "stream_options", "unsupported_parameter"),
+        ({"max_tokens": 1, "max_completion_tokens": 9}, "max_tokens", "invalid_value"),
+        ({"messages": [{"role": "usr", "content": "Well?"}]}, "messages", "invalid_value"),
+        ({"messages": [{"role": "user", "content": {"text": "Well?"}}]}, "messages", "invalid_value"),
         ({"n": 0}, "n", "invalid_value"),
         ({"top_logprobs": 2}, "top_logprobs", "invalid_value"),
         ({"tool_choice": "required"}, "tools", "invalid_value"),
