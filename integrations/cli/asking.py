@@ -103,14 +103,16 @@ class Asking:
         ]
 
     def _question(self, examples: Messages, row: PromptRow) -> Question:
-        """The text that a chat is about is its last message."""
+        """The text that a chat is about is its last message from the user, as for the generator."""
         template, name = self.columns.template, self.columns.names[0]
-        *earlier, last = _as_chat(row.prompt)
+        chat = _as_chat(row.prompt)
+        at = max((at for at, message in enumerate(chat) if message["role"] == "user"), default=len(chat) - 1)
+        earlier, last, later = chat[:at], chat[at], chat[at + 1 :]
 
         def about(piece: str) -> Question:
             cells = {**row.cells, name: piece}
             text = template.fill(cells) if template else piece
-            prompt = text if isinstance(row.prompt, str) else [*earlier, {**last, "content": text}]
+            prompt = text if isinstance(row.prompt, str) else [*earlier, {**last, "content": text}, *later]
             return self._question(examples, replace(row, prompt=prompt, cells=cells))
 
         source = (
@@ -124,7 +126,7 @@ class Asking:
         if not system and not examples:
             return prompt
         messages = _as_chat(prompt)
-        if messages[0]["role"] == "system":  # chat templates take only one
+        if messages[0]["role"] in ("system", "developer"):  # chat templates take only one
             system, messages = "\n\n".join(filter(None, [messages[0]["content"], system])), messages[1:]
         return [*([{"role": "system", "content": system}] if system else []), *examples, *messages]
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import os
 import re
@@ -50,13 +48,12 @@ def write_table(lines: list[Line], path: str) -> None:
         or not any(it.startswith(f"{name}.") for it in names)
     ]
     table = [header, *([as_text(row.get(name)) for name in header] for row in rows)]
-    buffer = io.StringIO()
-    csv.writer(buffer).writerows([_harmless(cell) for cell in row] for row in table)
+    text = "".join(",".join(_quoted(_harmless(cell)) for cell in row) + "\r\n" for row in table)
     if path == "-":
-        sys.stdout.buffer.write(buffer.getvalue().encode(errors="backslashreplace"))
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
     else:
         with open(path, "wb") as file:  # without the mark, Excel does not read UTF-8
-            file.write(buffer.getvalue().encode("utf-8-sig", "backslashreplace"))
+            file.write(text.encode("utf-8-sig", "backslashreplace"))
     if count := sum(_is_formula(cell) for row in table for cell in row):
         warn(f"{count} cells of the table begin with an added ', or a spreadsheet would run them as formulas")
 
@@ -88,6 +85,11 @@ def _flattened(value: Any, name: str, pointer: str) -> Iterator[tuple[str, str, 
 def _is_formula(cell: str) -> bool:
     first = next((char for char in cell if char.isprintable() and not char.isspace()), "")
     return unicodedata.normalize("NFKC", first) in ("=", "+", "-", "@") and not _NUMERAL.fullmatch(cell)
+
+
+def _quoted(cell: str) -> str:
+    """A spreadsheet may also split at a semicolon or a tab, after which a formula could begin."""
+    return '"' + cell.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', cell) else cell
 
 
 def _harmless(cell: str) -> str:

@@ -33,6 +33,13 @@ class Format(str, Enum):
     csv = "csv"
 
 
+class Server(str, Enum):
+    vllm = "vllm"
+    sglang = "sglang"
+    llama_cpp = "llama.cpp"
+    other = "other"
+
+
 class AtLimit(str, Enum):
     truncate = "truncate"
     close = "close"
@@ -58,6 +65,9 @@ def generate(
         typer.Option(
             help="Ask this OpenAI-compatible server, whose key is in OPENAI_API_KEY.", metavar="URL"
         ),
+    ] = None,
+    server_kind: Annotated[
+        Server | None, typer.Option(help="What that server is, if a proxy hides it.")
     ] = None,
     schema: Annotated[
         str | None,
@@ -153,6 +163,8 @@ def generate(
     with reported():
         if server is not None and device is not None:
             raise UsageError("with --server the model runs elsewhere: leave out --device")
+        if server is None and server_kind is not None:
+            raise UsageError("--server-kind needs the server's address: give it with --server")
         if model is None and server is None and not dry_run:
             raise UsageError("name a model, as in --model HuggingFaceTB/SmolLM2-135M-Instruct")
         options = JsonOptions(key_order.value, whitespace.value, extra_keys, strict)
@@ -182,7 +194,7 @@ def generate(
         raise typer.Exit(int(any(row.error for row in rows)))
 
     with reported(ValueError, OSError, RuntimeError, ImportError):
-        generator = _model(model, server, device, sampling)
+        generator = _model(model, server, server_kind, device, sampling)
     with generator, reported(JobError, OSError, UnavailableError):
         with reported(ValueError):
             task = Task(generator, enforced, sampling, describe, chunk_tokens)
@@ -201,10 +213,12 @@ def generate(
     raise typer.Exit(int(summary.failed > 0))
 
 
-def _model(name: str | None, server: str | None, device: str | None, options: dict[str, Any]) -> Any:
+def _model(
+    name: str | None, server: str | None, kind: Server | None, device: str | None, options: dict[str, Any]
+) -> Any:
     if server is not None:
         check_options(Options.of(options))
-        return Remote(server, name)
+        return Remote(server, name, server=None if kind is None else kind.value)
 
     from ...decoding.generator import Generator
 

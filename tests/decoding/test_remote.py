@@ -325,6 +325,8 @@ def test_the_command_line(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     arguments = ["generate", "--server", server.url, "--schema", '{"type": "object"}', "Who?"]
     assert json.loads(CliRunner().invoke(app, arguments).stdout)["value"] == json.loads(TEXT)
+    assert CliRunner().invoke(app, [*arguments, "--server-kind", "llama.cpp"]).exit_code == 0
+    assert "grammar" in server.bodies[-1]
     server.answer = lambda prompt: 401
     run = CliRunner().invoke(app, arguments)
     assert run.exit_code == 2 and "Bearer [the key]" in run.stderr

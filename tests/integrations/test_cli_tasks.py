@@ -203,6 +203,15 @@ def test_values_are_quoted_from_the_source_column(generate):
     assert second["fields"]["/name"]["span"] == [5, 8]
 
 
+def test_a_chat_is_quoted_from_the_users_message(generate, tmp_path):
+    roles = {"developer": "Be brief.", "user": "Call Bob", "assistant": "Ann"}
+    chat = [{"role": role, "content": text} for role, text in roles.items()]
+    (tmp_path / "chat.jsonl").write_text(json.dumps({"messages": chat}))
+    command = ["--schema", '{"type": "string"}', "-i", "chat.jsonl", "--quoted"]
+    assert [message["role"] for message in sent(*command)[0][1]] == ["system", "user", "assistant"]
+    assert records(generate({'Ann"Ann"': 0.8, 'Ann"Bob"': 0.2}, *command)[1])[0]["value"] == "Bob"
+
+
 def test_an_unsure_value_becomes_null(generate):
     schema = NAME.replace('"string"', '["string", "null"]')
     answers = {'{"name": "Ann"}': 0.4, '{"name": "Bob"}': 0.3, '{"name": "Cy"}': 0.3}
@@ -245,6 +254,11 @@ def test_no_cell_is_a_formula(lead, generate, tmp_path):
     assert (status, "2 cells" in output) == (0, True)
     cells = {"value.name": f"'{lead}SUM(1)", "value.n": "-2", "value.=key": "-3.50"}
     assert table(tmp_path / "out.csv") == [{"index": "0", "id": f"'{lead}A1", **cells, "error": ""}]
+
+
+def test_no_formula_hides_behind_another_separator(generate, tmp_path):
+    generate({"a;=1+1": 1}, "hi", "--csv", "out.csv")
+    assert (tmp_path / "out.csv").read_bytes().endswith(b'\r\n0,"a;=1+1",\r\n')
 
 
 def test_a_table_has_every_row_in_order_and_resumes(generate, tmp_path):
