@@ -258,9 +258,11 @@ class Generator:
             warnings.warn(message, GenerationWarning, stacklevel=2)
         return found
 
-    async def aclassify(self, prompts: Iterable[Prompt], labels: Iterable[str]) -> list[Classification]:
+    async def aclassify(
+        self, prompts: Iterable[Prompt], labels: Iterable[str], *, cache_salt: str | None = None
+    ) -> list[Classification]:
         """`classify`, awaited."""
-        return await called(lambda: self.classify(prompts, labels))
+        return await called(lambda: self.classify(prompts, labels, cache_salt=cache_salt))
 
     def identity(self) -> dict[str, Any]:
         """What a job records of the model, to tell whether it has changed between two runs."""

@@ -71,6 +71,7 @@ def test_errors_reach_the_task(llm):
             (listed(llm.astream("one", {"type": "strnig"})), ma.GrammarError),
             (llm.acall("one", max_tokens=0), ValueError),
             (llm.aclassify(["one"], []), ValueError),
+            (llm.aclassify(["one"], ["a"], cache_salt=""), ValueError),
         ]:
             with pytest.raises(error):
                 await awaitable
