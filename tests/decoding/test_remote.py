@@ -193,6 +193,17 @@ def test_any_key_is_cut_out_of_an_error(server, options):
         ma.Remote(server.url, api_key=pydantic.SecretStr(KEY))
 
 
+def test_a_row_that_breaks_the_server_holds_up_no_other(server, tmp_path):
+    ask = asking(ma.Remote(server.url, api_key=KEY, max_retries=0, max_requests=1))
+    server.answer = lambda prompt: 500 if prompt == "a" else TEXT
+    with pytest.raises(ma.UnavailableError):
+        ask.batch(list("abc"), output=tmp_path / "job")
+    assert [line["index"] for line in ma.read_job(tmp_path / "job")] == [1, 2]
+    with pytest.raises(ma.UnavailableError):
+        ask.batch(["a"] * 200, output=tmp_path / "outage")
+    assert len(server.bodies) < 150
+
+
 def test_a_server_that_is_gone_or_breaks_off(server, llm):
     assert type(llm.generate(["\ud800"], Person)[0].error) is ValueError  # that row's fault, and no outage
     server.answer = lambda prompt: '{"name": "M~'

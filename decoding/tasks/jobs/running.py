@@ -23,6 +23,7 @@ from .resuming import Job
 Output = str | os.PathLike[str] | BinaryIO
 
 _WINDOW = 1024  # requests in flight: enough to fill any batch, while a million prompts stay unencoded
+_MAX_UNANSWERED = 16  # in succession. Fewer may be rows that a server fails on in every run
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,14 +92,21 @@ def run(job: Job, output: Output, *, progress: bool, retry_failed: bool) -> JobS
         noted = sum(line["error"] is None and "notes" in line for line in done.values())
         todo = (row for row in enumerate(job.questions) if row[0] not in done)
         advance = stack.enter_context(progress_bar(total, len(done), progress))
+        outage, num_unanswered = None, 0
         for index, result in stack.enter_context(closing(finishing(job.task, todo))):
             if isinstance(result.error, UnavailableError):
-                raise result.error
+                outage, num_unanswered = result.error, num_unanswered + 1
+                if num_unanswered == _MAX_UNANSWERED:
+                    break
+                continue
+            num_unanswered = 0
             output.write(encode(index, job.id(index), result, job.key(index), job.settings))
             output.flush()
             failed += result.error is not None
             noted += result.error is None and bool(result.notes)
             advance()
+    if outage is not None:
+        raise outage
     return JobSummary(total, len(done), failed, noted)
 
 
