@@ -75,7 +75,7 @@ class ToolLoop:
             if self._leaves_loops and reply.calls == done:
                 notes.append(Note("loop", "the model only repeated its last calls, so it was made to answer"))
                 break
-            notes += [note for note in turn.notes if note.kind != "unsure"]
+            notes += [note for note in turn.notes if note.kind not in ("unsure", "confidence")]
             turns.append(reply.message())
             done = reply.calls
             for call in reply.calls:  # in order, since one may rely on what another has done

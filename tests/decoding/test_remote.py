@@ -243,6 +243,8 @@ def test_retries_and_tools(server, llm):
     call = '<tool_call>\n{"name": "age_of", "arguments": {"name": "María"}}\n</tool_call>'
     server.answer = lambda prompt: TEXT if "<tool_response>\n34" in prompt else call
     assert asking(llm, tools=[age_of])("a") == MARIA
+    server.odds = {}
+    assert [note.kind for note in asking(llm, tools=[age_of]).result("a").notes] == ["confidence"]
     assert "age_of" in server.bodies[-1]["messages"][0]["content"]
 
 
