@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -54,8 +54,13 @@ class Question:
 def verbatim(prompts: Iterable[Any], sources: Any = None) -> Iterator[Question | Exception]:
     """Prompts that go to the model as they are. An exception stands for a row that has failed already."""
     is_shared = sources is None or isinstance(sources, str)
+    if not is_shared and isinstance(prompts, Sized) and len(sources := list(sources)) != len(prompts):
+        raise ValueError(f"{len(sources)} sources for {len(prompts)} prompts: give one each, or one")
     for prompt, source in zip(prompts, repeat(sources) if is_shared else sources, strict=not is_shared):
-        yield prompt if isinstance(prompt, Exception) else Question(partial(_as_given, prompt), source)
+        if not isinstance(source, str | None):  # such as a table's empty cell
+            yield TypeError(f"this row's source must be the text to quote from, not {source!r:.80}")
+        else:
+            yield prompt if isinstance(prompt, Exception) else Question(partial(_as_given, prompt), source)
 
 
 def _as_given(prompt: Any, form: str | None) -> Any:

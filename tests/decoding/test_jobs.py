@@ -289,3 +289,44 @@ def test_a_job_resumes_though_its_prompts_describe_the_schema_in_a_newer_wording
     assert first != today
     ma.run_job(llm, first, grammar, output=tmp_path / "job.jsonl")
     assert ma.run_job(llm, today, grammar, output=tmp_path / "job.jsonl").resumed == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"source": "second"}, "although another text is now their source [^;]*$"),
+        ({"quoted": False}, "constraint has changed .1 of them.; quoted was True and is now False [^;]*$"),
+        ({"min_confidence": 0.1}, "min_confidence was 0.0 and is now 0.1"),
+        ({"think": 4}, "think was 0 and is now 4"),
+        ({"chunk_tokens": 99}, "chunk_tokens was None and is now 99"),
+    ],
+)
+def test_a_job_notices_the_options_for_right_answers(llm, submitted, tmp_path, change, named):
+    def count(first: str, second: str) -> int: ...
+
+    rows, path = [("7", "8"), ("no number", "9")], tmp_path / "out.jsonl"
+    assert ma.structured(llm, quoted=True)(count).results(rows, output=path)[0].value == 7
+    assert ma.structured(llm, quoted=True, source="first")(count).batch(rows, output=path)[0] == 7
+    assert len(submitted) == 2
+    with pytest.warns(ma.GenerationWarning, match=named):
+        again = ma.structured(llm, **{"quoted": True, **change})(count).results(rows, output=path)
+    assert again[0].value == 7 and len(submitted) == 3
+
+
+def test_a_quote_that_no_longer_fits_is_refused(llm, tmp_path):
+    options = {"output": tmp_path / "out.jsonl", "quoted": True}
+    ma.run_job(llm, ["7"], {"type": "integer"}, **options)
+    with pytest.raises(JobError, match="constraint"):
+        ma.run_job(llm, ["7"], {"type": "integer", "maximum": 5}, **options)
+
+
+def test_a_source_that_is_missing_fails_its_own_row(llm, tmp_path):
+    options = {"output": tmp_path / "out.jsonl", "quoted": True}
+    assert ma.run_job(llm, ["a", "b"], int, source=[float("nan"), "7"], **options) == JobSummary(2, 0, 1)
+    with pytest.raises(ValueError, match="1 sources for 2 prompts"):
+        ma.run_job(llm, ["a", "b"], int, source=["7"], **options)
+
+
+def test_free_text_that_was_cut_off_is_tried_again_for_a_mended_prompt(llm, tmp_path):
+    options = {"output": tmp_path / "out.jsonl", "max_tokens": 2, "min_tokens": 2}
+    assert [ma.run_job(llm, [prompt], **options).resumed for prompt in "aab"] == [0, 1, 0]

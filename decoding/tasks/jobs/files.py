@@ -18,7 +18,7 @@ from typing import BinaryIO, NamedTuple
 
 import regex
 
-from .lines import VERSION, Line
+from .lines import VERSION, Line, has_failed
 
 if sys.platform != "win32":
     import fcntl
@@ -49,7 +49,7 @@ def one_line_a_row(found: Iterable[Entry]) -> dict[int, Line]:
     """Where a row has several lines, the first one with an answer counts."""
     rows: dict[int, Line] = {}
     for _, _, line in found:
-        if line is not None and (line["index"] not in rows or rows[line["index"]]["error"] is not None):
+        if line is not None and (line["index"] not in rows or has_failed(rows[line["index"]])):
             rows[line["index"]] = line
     return rows
 

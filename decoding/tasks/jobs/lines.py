@@ -6,6 +6,7 @@ import builtins
 import dataclasses
 import hashlib
 import json
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -107,6 +108,11 @@ def restore(line: Line, grammar: Grammar | None) -> Result:
     )
 
 
+def has_failed(line: Line) -> bool:
+    """Free text that ran out of tokens has no error, yet is not whole."""
+    return line["error"] is not None or line["finish_reason"] == "length"
+
+
 def was_refused_by_a_validator(line: Line, grammar: Grammar | None) -> bool:
     return line["finish_reason"] == "error" and bool(
         grammar and line["text"] and grammar.matches(line["text"])
@@ -117,13 +123,13 @@ def _error(line: Line) -> Exception:
     """No module is imported for a name in a file. A class that is not at hand is stood in for by its name."""
     name = line.get("error_type", "ValueError")
     kind = _OUR_ERRORS.get(name) or getattr(builtins, name, None)
-    if not (isinstance(kind, type) and issubclass(kind, Exception)) or issubclass(
-        kind, UnicodeError | KeyError
-    ):
-        bases = (KeyError,) if kind is KeyError else (ValueError,)
-        kind = type(name, bases, {"__str__": BaseException.__str__})
-    error: Exception = kind(line["error"])
-    return error
+    if isinstance(kind, type) and issubclass(kind, Exception) and kind is not KeyError:
+        with suppress(TypeError):  # it is not made from a message alone
+            return kind(line["error"])
+    stand_in: type[Exception] = type(
+        name, (KeyError if kind is KeyError else ValueError,), {"__str__": BaseException.__str__}
+    )
+    return stand_in(line["error"])
 
 
 def _field(field: Field) -> dict[str, Any]:

@@ -14,13 +14,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 from ....grammars import Grammar, GrammarError
+from ....grammars.schema import JsonGrammar
 from ...options import DEFAULTS, Options
 from ..task import Question, Task
 from .files import Entry, JobError
-from .lines import Line, digest, was_refused_by_a_validator
+from .lines import Line, digest, has_failed, was_refused_by_a_validator
 
 _DIGESTS = {
     "weights": "the model's weights or chat template have changed",
@@ -28,6 +30,7 @@ _DIGESTS = {
     "constraint": "the constraint has changed",
     "tools": "the tools or max_turns have changed",
     "form": "the description of the answer's form has changed",
+    "source": "another text is now their source",
 }
 _CUT_OFF_IN_VERSION_1 = re.compile(r"the answer was cut off by max_tokens after (\d+) tokens")
 
@@ -51,16 +54,22 @@ class Job:
         constraint = {"constraint": _grammar_digest(task), "form": task.form and digest(task.form)}
         settings = {**task.model.identity(), **constraint, **changed}
         given = {name: value for name, value in settings.items() if value is not None}
-        return dict(json.loads(json.dumps(given, default=float)))
+        return dict(json.loads(json.dumps(given, default=_plain_setting)))
+
+    def settings_of(self, index: int) -> dict[str, Any]:
+        """With the row's source, where that is used: a prompt does not show which of its parts it is."""
+        task, question = self.task, self.questions[index]
+        is_used = task.chunk_tokens is not None or (task.grammar is not None and task.grammar.needs_source)
+        if is_used and isinstance(question, Question) and question.source is not None:
+            return {**self.settings, "source": digest(question.source)}
+        return self.settings
 
     def key(self, index: int) -> str:
         """Of the prompt without the description, whose wording may improve between releases."""
         question, asked = self.questions[index], [self.label, self._prompt(index, None)]
-        is_apart = isinstance(question, Question) and question.source is not None and question.about is None
-        return digest(
-            [*asked, question.source] if isinstance(question, Question) and is_apart else asked,
-            self._wordings,
-        )
+        if isinstance(question, Question) and question.source is not None and question.about is None:
+            asked.append(question.source)  # it was given beside the prompt
+        return digest(asked, self._wordings)
 
     def id(self, index: int) -> Any:
         return None if self.ids is None else self.ids[index]
@@ -77,7 +86,7 @@ class Job:
                     f"{name}, line {entry.number}: row {line['index']} was written {fault}. "
                     "Use another output file, or delete the line to have the row done again"
                 )
-            if not _has_failed(line):
+            if not has_failed(line):
                 is_new = kept.setdefault((line["index"], line["text"]), entry) is entry
                 changes.update(self._changes(line) if is_new else ())
             elif not (retry_failed or self._may_now_pass(line)):
@@ -111,11 +120,19 @@ class Job:
             return f"for the id {line['id']!r}, and its id is now {self.id(index)!r}"
         if "version" not in line and line["key"] not in self._released_keys(index):
             return other
-        if line["error"] is not None:
+        if has_failed(line):
             return None
         if "version" in line and not (line["key"] == self.key(index) and self._is_same_model(line)):
             return other
-        return None if self._textual_grammar is None or self._textual_grammar.matches(line["text"]) else other
+        return None if self._still_fits(line) else other
+
+    def _still_fits(self, line: Line) -> bool:
+        grammar = self._textual_grammar
+        if grammar is None:
+            return True
+        if grammar.needs_source and line.get("settings", {}).get("constraint") == self.settings["constraint"]:
+            return True  # a source may have a longer number than a model is free to write
+        return grammar.matches(line["text"])
 
     def _is_same_model(self, line: Line) -> bool:
         """A folder may have been moved, and its weights may have been trained further."""
@@ -126,14 +143,19 @@ class Job:
 
     def _changes(self, line: Line) -> list[str]:
         changes = ["they have no ids"] if "id" not in line and self.id(line["index"]) is not None else []
-        before, now = line.get("settings", self.settings), self.settings
-        if before == now:
+        now = self.settings_of(line["index"])
+        if (before := line.get("settings", now)) == now:
             return changes
         names = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+        is_no_news = {
+            "form": "constraint" in names,  # a new constraint has a new description
+            "model": "weights" not in names,  # the same weights in another folder
+            "source": not ("source" in before and "source" in now),  # the option that uses it is named
+            "fields": "fields" not in now,  # the row has more than is asked for
+        }
         for name in names:
             was, becomes = (each.get(name, DEFAULTS.get(name)) for each in (before, now))
-            # A new constraint has a new description, and the same weights in another folder are no change.
-            if (name != "form" or "constraint" not in names) and (name != "model" or "weights" in names):
+            if not is_no_news.get(name):
                 changes.append(_DIGESTS.get(name) or f"{name} was {was!r} and is now {becomes!r}")
         return changes
 
@@ -177,6 +199,8 @@ class Job:
         grammar = self.task.grammar
         if self.task.model.vocabulary is None:
             return grammar and grammar.in_any_layout
+        if isinstance(grammar, JsonGrammar):
+            return grammar
         try:
             return (
                 grammar
@@ -202,9 +226,9 @@ def spellings_of(name: str) -> list[str]:
     )
 
 
-def _has_failed(line: Line) -> bool:
-    """Free text that ran out of tokens has no error, yet is not whole."""
-    return line["error"] is not None or line["finish_reason"] == "length"
+def _plain_setting(value: Any) -> Any:
+    """Such as a NumPy number, or a date among a chat template's variables."""
+    return float(value) if isinstance(value, Real) else str(value)
 
 
 def _grammar_digest(task: Task) -> str | None:

@@ -100,7 +100,7 @@ def run(job: Job, output: Output, *, progress: bool, retry_failed: bool) -> JobS
                     break
                 continue
             num_unanswered = 0
-            output.write(encode(index, job.id(index), result, job.key(index), job.settings))
+            output.write(encode(index, job.id(index), result, job.key(index), job.settings_of(index)))
             output.flush()
             failed += result.error is not None
             noted += result.error is None and bool(result.notes)
