@@ -88,6 +88,7 @@ def test_failed_rows_are_recorded_and_more_prompts_may_be_added(llm, tmp_path):
         b'{"index": [0, 1], "columns": ["a"], "data": [[1], [2]]}',
         b'{"index": {"0": 5, "1": 6}, "value": {"0"',
         b'{"index": 0, "value": 17}',
+        b'{"index": 0, "value": 17}\r{"index": 1, "value": 18}\r',
         '{"index": 0, "value": 17}\n'.encode("utf-16-le"),
         bytes(64) + b"a disk image",
     ],

@@ -60,11 +60,11 @@ def entries(file: BinaryIO) -> Iterator[Entry]:
         if not data.strip():
             continue
         before, *after = _HOLE.split(data)
-        line, is_json = _parse(before)
-        if line is None and after and _is_torn(before, is_json):
-            line = _parse(before := after[-1])[0]
+        line = _parse(before)
+        if line is None and after and _is_torn(before):
+            line = _parse(before := after[-1])
             doubtful = doubtful or (number if before else None)
-        elif line is None and (data.endswith(b"\n") or not _is_torn(data, is_json)):
+        elif line is None and (data.endswith(b"\n") or not _is_torn(data)):
             raise _foreign(file, number)
         if line is not None and not 1 <= line.get("version", 1) <= VERSION:
             raise JobError(
@@ -137,18 +137,23 @@ def opened(path: str | os.PathLike[str]) -> Iterator[JobFile]:
         yield JobFile(path, stack)
 
 
-def _parse(data: bytes) -> tuple[Line | None, bool]:
-    """The job's line, if that is what it is, and whether it is JSON at all."""
+def _parse(data: bytes) -> Line | None:
+    """The job's line, if that is what it is."""
     try:
         line = json.loads(data)
     except (ValueError, RecursionError):
-        return None, False
+        return None
     is_ours = isinstance(line, dict) and all(type(line.get(name)) is kind for name, kind in _REQUIRED.items())
-    return (line if is_ours and "error" in line and type(line.get("version", 1)) is int else None), True
+    return line if is_ours and "error" in line and type(line.get("version", 1)) is int else None
 
 
-def _is_torn(data: bytes, is_json: bool) -> bool:
-    return not is_json and _LINE_START.match(data, partial=True) is not None
+def _is_torn(data: bytes) -> bool:
+    """It begins as our lines do and never closes, unlike many rows that have lost their line breaks."""
+    try:
+        json.JSONDecoder().raw_decode(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return _LINE_START.match(data, partial=True) is not None
+    return False
 
 
 def _foreign(file: BinaryIO, number: int) -> JobError:
