@@ -32,7 +32,7 @@ from .retries import NUM_ALLOWED, NextBest, node_at, refused_value
 from .weighing import Tokens, weigh
 from .written import Beginning, Written, in_values
 
-_MAX_LOOPS = 8
+_MAX_LOOPS = _MAX_REPEATS = 8
 _MAX_NULLS = 64
 _MAX_EMPTY_LISTS = 16
 _MAX_TRIES_A_RETRY = 6  # other tokens may spell a value that was refused
@@ -93,16 +93,16 @@ class Answering:
 
     def _settled(self, begun: Beginning) -> Procedure[Written]:
         """An attempt, gone back over until it is in no loop and has no value that should be null."""
-        num_loops = num_nulls = 0
+        num_repeats = num_loops = num_nulls = 0
         empty_lists: set[bytes] = set()
         while True:
             written = yield from self._attempt(begun)
             may_reopen = self.options.leave_loops and len(empty_lists) < _MAX_EMPTY_LISTS
             if may_reopen and (again := (yield from reopened(self.asker, written, empty_lists))):
                 pass
-            elif num_loops < _MAX_LOOPS and (
-                again := self._without_repeats(written) or self._out_of_a_loop(written)
-            ):
+            elif num_repeats < _MAX_REPEATS and (again := self._without_repeats(written)):
+                num_repeats += 1
+            elif num_loops < _MAX_LOOPS and (again := self._out_of_a_loop(written)):
                 num_loops += 1
             elif num_nulls < _MAX_NULLS and (again := self._with_a_null(written)):
                 num_nulls += 1
@@ -110,10 +110,14 @@ class Answering:
                 return written
             begun = again
 
+    def _repeats(self, data: bytes) -> set[str]:
+        """The items that quote only what others of their list do."""
+        if self.compiled is None or not self.compiled.is_json:
+            return set()
+        return self.compiled.reader.repeats(whole_characters(data))
+
     def _without_repeats(self, written: Written) -> Beginning | None:
-        if self.compiled is None or not self.compiled.is_json or written.sequence.text.error:
-            return None
-        repeats = self.compiled.reader.repeats(whole_characters(written.data))
+        repeats = set() if written.sequence.text.error else self._repeats(written.own_data)
         return without_repeats(written, repeats) if repeats else None
 
     def _out_of_a_loop(self, written: Written) -> Beginning | None:
@@ -127,6 +131,8 @@ class Answering:
         if not floor or written.outline is None or written.sequence.text.error:
             return None
         for node in written.scan.scalars:
+            if node.start >= len(written.own_data):
+                break  # what was steered before it would pass for the model's own
             if node.end is not None and (confidence := written.confidence(node)) < floor:
                 value, null = written.value(node), written.respelled(node.start, b"null")
                 if value is not None and written.allows(*null):
@@ -183,9 +189,10 @@ class Answering:
         probabilities, mass = shares(logprobs)
         notes = [note] if (note := doubt_about(mass)) else []
         order = sorted(range(len(labels)), key=lambda index: -logprobs[index])
-        for index in order[: options.retries + 1]:
+        tried = order[: options.retries + 1]
+        for index in tried:
             written = yield from self._settled(Beginning(list(spelled[index][by_label[index].argmax()])))
-            if not self._was_refused(written, result := self._read(written)):
+            if not self._was_refused(written, result := self._read(written)) or index == tried[-1]:
                 break
             notes.append(
                 _note("retry", "", f"was changed, after {labels[index]} was refused: {result.error}")
@@ -205,7 +212,12 @@ class Answering:
     def _read(self, written: Written) -> Result:
         result = raw_result(written.sequence, self.asker.attempts.vocabulary)
         result = replace(result, notes=(*(note for _, note in written.begun.notes), *result.notes))
-        if self.options.is_piece and result.finish_reason in ("stop", "closed"):
+        has_ended = result.finish_reason in ("stop", "closed")
+        # Those that the schema needs, or that kept coming.
+        if has_ended and (repeats := self._repeats(written.data)):
+            told = f"quotes only what other items quote, and is still there ({len(repeats)} such in all)"
+            result = replace(result, notes=(*result.notes, _note("repeat", min(repeats), told)))
+        if self.options.is_piece and has_ended and written.sequence.text.stop_offset is None:
             return result
         is_cut_off = result.finish_reason == "length" and result.error is None and self.compiled is not None
         if is_cut_off and (loop := find_loop(written)) is not None:

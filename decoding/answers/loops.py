@@ -10,8 +10,10 @@ from ..results import Note
 from .reading import whole_characters
 from .written import Beginning, Written
 
-# A loop has come round at least this often, and its repeats are this long or else this share of the value.
-_MIN_ROUNDS, _MIN_BYTES, _MIN_SHARE = 3, 256, 1 / 3
+# A loop has come round at least this often. Its repeats are long, or else this share of the value and not
+# short: an honest answer may well be cut off just after "www" or "1000".
+_MIN_ROUNDS, _MIN_SHARE = 3, 1 / 3
+_SHORT_BYTES, _LONG_BYTES = 32, 256
 
 
 class Loop(NamedTuple):
@@ -51,8 +53,12 @@ def way_out(written: Written, loop: Loop, stop_token: int) -> Beginning | None:
 
 
 def without_repeats(written: Written, repeats: set[str]) -> Beginning | None:
-    """The answer up to the first list that quotes a place twice, and that list without the items that do."""
-    data, pending = written.data, [written.scan.root]
+    """The answer up to the first list that quotes a place twice, and that list without the items that do.
+
+    A steered ending is left out, or the next attempt would pass it off as the model's own.
+    """
+    data = written.own_data
+    pending = [JsonScan(data).root]
     while pending and (node := pending.pop()) is not None:
         pending += reversed(node.children)
         items = [item for item in node.children if item.end is not None]
@@ -60,8 +66,9 @@ def without_repeats(written: Written, repeats: set[str]) -> Beginning | None:
         if not dropped:
             continue
         comma, first = data[items[0].end : items[1].start], dropped[0]
-        kept = [data[item.start : item.end] for item in items[first:] if item.pointer not in repeats]
-        rest = b"".join(comma + item for item in kept).removeprefix(b"" if first else comma)
+        kept = [item for item in items[first:] if item.pointer not in repeats]
+        rest = b"".join(comma + data[item.start : item.end] for item in kept)
+        rest = rest.removeprefix(b"" if first else comma)
         # A list that ran out of tokens on an item of its own may be honestly long, and goes on.
         rest += b"]" if node.end is not None or dropped[-1] == len(items) - 1 else b""
         position, tokens = written.respelled((items[first - 1].end or 0) if first else items[0].start, rest)
@@ -71,8 +78,19 @@ def without_repeats(written: Written, repeats: set[str]) -> Beginning | None:
                 f"{len(dropped)} of the items of {node.pointer or 'the answer'} quoted only what other items "
                 f"quote, and were left out. The first was {repeated:.200}"
             )
-            return written.going_back(position, tokens, Note("loop", message, node.pointer))
+            moved = [
+                _moved(note, item.pointer, f"{node.pointer}/{index}")
+                for index, item in enumerate(kept, first)
+                for at, note in written.begun.notes
+                if at > position and f"{note.pointer}/".startswith(f"{item.pointer}/")
+            ]
+            return written.going_back(position, tokens, Note("loop", message, node.pointer), *moved)
     return None
+
+
+def _moved(note: Note, old: str, new: str) -> Note:
+    """About an item that now has another index."""
+    return Note(note.kind, note.message.replace(old, new, 1), new + str(note.pointer).removeprefix(old))
 
 
 def _in_list(data: bytes, node: Node) -> Loop | None:
@@ -117,4 +135,4 @@ def _repetitions(items: Sequence[Any]) -> Iterator[tuple[int, int]]:
 
 
 def _is_long(num_repeated: int, num_in_all: int) -> bool:
-    return num_repeated >= min(_MIN_BYTES, _MIN_SHARE * num_in_all)
+    return num_repeated >= min(_LONG_BYTES, max(_SHORT_BYTES, _MIN_SHARE * num_in_all))

@@ -119,12 +119,12 @@ class Written:
         """What the token that ends a value holds beyond it."""
         return self.data[node.end : self._starts[self.positions(node).stop]]
 
-    def going_back(self, position: int, tokens: list[int], note: Note | None = None) -> Beginning:
-        notes = [each for each in self.begun.notes if each[0] <= position]
+    def going_back(self, position: int, tokens: list[int], *notes: Note) -> Beginning:
+        earlier = [each for each in self.begun.notes if each[0] <= position]
         return Beginning(
             self.tokens[:position] + tokens,
             {at: score for at, score in self.scores.items() if at < position},
-            (*notes, (position, note)) if note else tuple(notes),
+            (*earlier, *((position, note) for note in notes)),
         )
 
     def allows(self, position: int, tokens: list[int]) -> bool:

@@ -212,3 +212,46 @@ def test_a_list_that_only_the_mask_closed_gets_an_item(chance, items):
     assert result.value.items == items
     assert kinds(result) == [("list", "/items")] * len(items)
     assert ask(answers, Order).value.items == []
+
+
+def test_an_answer_that_is_cut_off_after_a_few_equal_characters_is_in_no_loop():
+    text = json.dumps({"who": "Ann", "zip": "100000"})
+    with tiny.scripted({text: 1.0}) as llm:
+        num_tokens = len(llm.generate(["Which?"], dict[str, str])[0].tokens)
+        (result,) = llm.generate(["Which?"], dict[str, str], max_tokens=num_tokens - 3, leave_loops=True)
+    assert "cut off by max_tokens" in str(result.error) and not result.notes
+
+
+def test_going_back_never_passes_a_steered_ending_off_as_the_models():
+    class Row(BaseModel):
+        a: ma.Quoted[str]
+        b: ma.Quoted[str]
+
+    rows = [{"a": "x", "b": "y"}] * 2 + [{"a": "z", "b": "w w w w w w w w w w w w w w w w w w w w"}]
+    with tiny.scripted({json.dumps(rows): 1.0, json.dumps(rows[1:]): 1e-3}) as llm:
+        prompt = "x y z" + " w" * 20
+        limit = len(llm.generate([prompt], list[Row], source=prompt + " x y")[0].tokens) - 6
+        (result,) = llm.generate([prompt], list[Row], max_tokens=limit, at_limit="close")
+    assert result.steered or all(row.model_dump() in rows for row in result.value)
+
+
+def test_a_repeated_quote_that_the_schema_needs_is_reported():
+    constraint = Annotated[list[ma.Quoted[str]], Field(min_length=2)]
+    result = ask({'["tea", "tea"]': 1.0}, constraint, source="tea and jam")
+    assert (result.value, kinds(result)) == (["tea", "tea"], [("repeat", "/1")])
+
+
+def test_a_note_follows_its_item_when_an_earlier_one_is_left_out():
+    class Row(BaseModel):
+        a: ma.Quoted[str]
+        b: int | None
+
+    first, unsure = {"a": "egg", "b": 1}, {"a": "tea", "b": None}
+    rest = [{"a": "egg pie", "b": 1}, {"a": "egg tart", "b": 1}]
+    answers = {json.dumps([first, {"a": "tea", "b": number}]): 0.2 for number in range(4)}
+    answers |= {json.dumps([first, unsure, *rest]): 0.1, json.dumps([unsure, *rest]): 0.001}
+    result = ask(answers, list[Row], source="egg pie, egg tart, tea", min_confidence=0.5)
+    assert result.text == json.dumps([unsure, *rest]) and kinds(result)[:2] == [
+        ("loop", ""),
+        ("null", "/0/b"),
+    ]
