@@ -56,6 +56,10 @@ def is_missing(value: Any) -> bool:
     return is_nan or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
 
 
+def _is_text(parameter: inspect.Parameter) -> bool:
+    return parameter.annotation in (str, "str")
+
+
 def _is_pandas(value: Any, kind: str) -> bool:
     return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
 
@@ -97,11 +101,17 @@ class Binder:
                 )
             return self._by_name(TableRow({first.name: next(iter(row.values()))}))
         if len(self._free) > 1 and isinstance(row, tuple):
-            return row, self.shared
+            return self._by_position(row)
         return self._by_name({first.name: row})
 
+    def _by_position(self, row: tuple[Any, ...]) -> Call:
+        names = [name for name, each in self._free.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        if len(row) > len(names):
+            return row, self.shared
+        return self._by_name(dict(zip(names, row, strict=False)))
+
     def _wants_text(self) -> bool:
-        return self._first is not None and self._first.annotation in (str, "str")
+        return self._first is not None and _is_text(self._first)
 
     def _names_arguments(self, row: Mapping[Any, Any]) -> bool:
         assert self._first is not None
@@ -120,8 +130,9 @@ class Binder:
         if len(named) < len(row) and not self._free.keys() <= named.keys():
             self.unused.update(dict.fromkeys(key for key in row if key not in named))
         for name, value in list(named.items()):
-            if name in self._free and (is_missing(value) or (value is None and isinstance(row, TableRow))):
-                parameter = self._free[name]
+            if (parameter := self._free.get(name)) is None:
+                continue
+            if is_missing(value) or (value is None and (isinstance(row, TableRow) or _is_text(parameter))):
                 if parameter.default is not parameter.empty:
                     named[name] = parameter.default
                 elif "None" in str(parameter.annotation) or "Optional" in str(parameter.annotation):

@@ -30,9 +30,9 @@ def pieces_of(text: str, max_tokens: int, count_tokens: Callable[[str], int]) ->
             return
         end = max(_breaks(text, (start + end) // 2, end), default=end)
         yield start, end
-        start = min(
-            _breaks(text, end - int(_OVERLAP * (end - start)), end - 1), default=end - (end - start) // 8
-        )
+        fallback = max(start + 1, end - (1 if text[end - 1].isspace() else (end - start) // 8))
+        last = start + len(text[start:end].rstrip()) - 1  # a break after this would leave no overlap
+        start = min(_breaks(text, end - int(_OVERLAP * (end - start)), last), default=fallback)
 
 
 def _num_fitting(text: str, max_tokens: int, count_tokens: Callable[[str], int]) -> int:
@@ -63,6 +63,9 @@ class _Value:
             [self.scalar] if self.scalar else (each for it in self.members.values() for each in it.scalars())
         )
 
+    def spans(self) -> Iterator[tuple[int, int]]:
+        return (each.span for each in self.scalars() if each.span)
+
     @property
     def confidence(self) -> float:
         values = [each.confidence for each in self.scalars() if each.value is not None]
@@ -89,7 +92,8 @@ def merged(results: Sequence[Result], starts: Sequence[int], grammar: Grammar) -
     for piece, (result, start) in enumerate(zip(results, starts, strict=True)):
         data = result.text.encode()
         values.append(_read(JsonScan.of_whole(data).root, data, result.fields, piece, start))
-    whole = _merge(values, (), grammar.json_part("")[1])  # type: ignore[index]
+    left_out: list[Note] = []
+    whole = _merge(values, (), grammar.json_part("")[1], left_out)  # type: ignore[index]
     texts = [whole.written(", ", ": "), whole.written(",", ":")]
     text = next(filter(grammar.matches, texts), texts[0])
     pointers = [node.pointer for node in JsonScan.of_whole(text.encode()).scalars]
@@ -100,13 +104,20 @@ def merged(results: Sequence[Result], starts: Sequence[int], grammar: Grammar) -
         for note in result.notes
         if note.kind != "unsure"
     ]
+    notes += left_out
     notes += [Note.of_doubt(pointer, each) for pointer, each in fields.items() if each.is_unsure]
     counts = {
         name: sum(getattr(each.statistics, name) for each in results)
         for name in ("prompt_tokens", "cached_tokens", "jumped_tokens")
     }
+    thoughts = [each.reasoning for each in results if each.reasoning is not None]
     result = Result(
-        text, finish_reason="stop", notes=tuple(notes), fields=fields, statistics=RequestStatistics(**counts)
+        text,
+        finish_reason="stop",
+        reasoning="\n\n".join(thoughts) if thoughts else None,
+        notes=tuple(notes),
+        fields=fields,
+        statistics=RequestStatistics(**counts),
     )
     try:
         if (mismatch := grammar.mismatch(text)) is not None:
@@ -132,14 +143,17 @@ def _read(node: Node | None, data: bytes, fields: dict[str, Field], piece: int, 
     return _Value("scalar", piece, data[node.start : node.end].decode(), replace(own, span=span))
 
 
-def _merge(values: list[_Value], path: tuple[str | int, ...], outline: Any) -> _Value:
+def _merge(values: list[_Value], path: tuple[str | int, ...], outline: Any, notes: list[Note]) -> _Value:
     best = max(values, key=lambda value: (value.text != "null", value.confidence))
     alike = [value for value in values if value.kind == best.kind]
     schemas = outline.at(path)
     if best.kind == "array" and not any(
         "prefixItems" in each or isinstance(each.get("items"), list) for each in schemas
     ):
-        return _Value("array", best.piece, members=dict(enumerate(_joined(alike))))
+        items = _joined(alike, notes)
+        if any(each.get("uniqueItems") for each in schemas):
+            items = _distinct(items)
+        return _Value("array", best.piece, members=dict(enumerate(items)))
     if best.kind == "scalar":
         return best
     if sum("properties" in each for each in schemas) > 1:  # a union: only values of one arm go together
@@ -157,13 +171,13 @@ def _merge(values: list[_Value], path: tuple[str | int, ...], outline: Any) -> _
             sorted(keys, key=lambda key: declared.index(key) if key in declared else len(declared))
         )
     members = {
-        key: _merge([it.members[key] for it in alike if key in it.members], (*path, key), outline)
+        key: _merge([it.members[key] for it in alike if key in it.members], (*path, key), outline, notes)
         for key in keys
     }
     return _Value(best.kind, best.piece, members=members)
 
 
-def _joined(lists: list[_Value]) -> list[_Value]:
+def _joined(lists: list[_Value], notes: list[Note]) -> list[_Value]:
     """Of two items that neighbouring pieces gave for one place, the fuller or else the surer stays."""
     items: list[_Value] = []
     for each in lists:
@@ -172,14 +186,45 @@ def _joined(lists: list[_Value]) -> list[_Value]:
             same = next((at for at in earlier if _is_same(items[at], item)), None)
             if same is None:
                 items.append(item)
-            else:
-                earlier.remove(same)
-                items[same] = replace(max(items[same], item, key=_fullness), piece=item.piece)
-    return items
+                continue
+            earlier.remove(same)
+            kept, lost = sorted((items[same], item), key=_fullness, reverse=True)
+            items[same] = replace(kept, piece=item.piece)
+            if not all(any(_overlap(span, other) for other in kept.spans()) for span in lost.spans()):
+                one, other = (it.written(", ", ": ") for it in (lost, kept))
+                notes.append(Note("piece", f"{one:.200} was left out, as another reading of {other:.200}"))
+    return _apart(items)
+
+
+def _apart(items: list[_Value]) -> list[_Value]:
+    """One piece's quote may cover several of its neighbour's. The fullest keeps the place."""
+    quotes = sorted((it for it in items if it.scalar and it.scalar.span), key=_fullness, reverse=True)
+    taken: set[int] = set()
+    covered = set()
+    for item in quotes:
+        place = range(*next(item.spans()))
+        if taken.isdisjoint(place):
+            taken.update(place)
+        else:
+            covered.add(id(item))
+    return [item for item in items if id(item) not in covered]
+
+
+def _distinct(items: list[_Value]) -> list[_Value]:
+    """For a set: the first of the items that are equal, as 7 and 7.0 are."""
+    first: dict[str, _Value] = {}
+    for item in items:
+        value = json.loads(item.written(",", ":"), parse_float=_plain_number)
+        first.setdefault(json.dumps(value, sort_keys=True), item)
+    return list(first.values())
+
+
+def _plain_number(text: str) -> int | float:
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _fullness(item: _Value) -> tuple[int, float]:
-    return sum(each.span[1] - each.span[0] for each in item.scalars() if each.span), item.confidence
+    return sum(end - start for start, end in item.spans()), item.confidence
 
 
 def _is_same(one: _Value, other: _Value) -> bool:
@@ -191,4 +236,8 @@ def _is_same(one: _Value, other: _Value) -> bool:
         return one.written("", "") == other.written("", "")
     # Two items may share the mention of a number or a date, so a string tells better.
     mine, theirs = max(pairs, key=lambda pair: (isinstance(pair[0].value, str), len(str(pair[0].value))))
-    return max(mine.span[0], theirs.span[0]) < min(mine.span[1], theirs.span[1])  # type: ignore[index]
+    return _overlap(mine.span, theirs.span)  # type: ignore[arg-type]
+
+
+def _overlap(one: tuple[int, int], other: tuple[int, int]) -> bool:
+    return max(one[0], other[0]) < min(one[1], other[1])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ Messages = list[dict[str, Any]]
 
 RETURN_TYPE: Any = object()
 """In place of a constraint: the function's own."""
+
+_MAY_BE_TEXT = re.compile(r"str \| None|None \| str|(typing\.)?Optional\[str\]")
 
 
 class Example(NamedTuple):
@@ -93,14 +96,10 @@ class Prompter:
 
     def question(self, examples: Messages, call: inspect.BoundArguments) -> Question:
         prompt = partial(self._messages, examples, self._turns(call))
-        texts = [
-            name
-            for name, value in call.arguments.items()
-            if isinstance(value, str) and not isinstance(value, Enum)
-        ]
-        if (name := self.source or next(iter(texts), None)) is None:
+        texts = (name for name, value in call.arguments.items() if self._is_text(name, value))
+        if (name := self.source or next(texts, None)) is None:
             return Question(prompt)
-        if not isinstance(source := call.arguments[name], str):
+        if not isinstance(source := "" if call.arguments[name] is None else call.arguments[name], str):
             raise TypeError(f"the source, {name}, must be a string, not a {type(source).__name__}")
 
         def about(piece: str) -> Question:
@@ -109,6 +108,13 @@ class Prompter:
             )
 
         return Question(prompt, source, about)
+
+    def _is_text(self, name: str, value: Any) -> bool:
+        """A text that is None is an empty one, or the next argument would be quoted in its place."""
+        parameter = self.signature.parameters[name]
+        if value is None:
+            return bool(_MAY_BE_TEXT.fullmatch(str(parameter.annotation)))
+        return isinstance(value, str) and not isinstance(value, Enum)
 
     def _messages(self, examples: Messages, turns: Messages, form: str | None) -> Messages:
         system = "\n\n".join(filter(None, [self.system, self.resolve({})[2], form]))

@@ -59,6 +59,12 @@ def sent(llm, monkeypatch):
         (mail, [row for _, row in MAIL.iterrows()], ["hi/lunch?", "ho/-"]),
         (mail, list(MAIL.itertuples()), ["hi/lunch?", "ho/-"]),
         (mail, MAIL.to_dict("records"), ["hi/lunch?", "ho/-"]),
+        (
+            mail,
+            [("hi", "lunch?"), ("ho", np.nan), (np.nan, "")],
+            ["hi/lunch?", "ho/-", "this row has no subject"],
+        ),
+        (text, pd.Series(["hi", None], dtype=object), ["hi", "this row has no subject"]),
         (mail, MAIL.subject, ["hi/-", "ho/-"]),
         (mail, [{"a": 1}], ['{"a": 1}/-']),
         (text, MAIL, ["hi", "ho"]),

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 import maskahead as ma
-from maskahead.decoding.tasks.documents import pieces_of
+from maskahead.decoding.tasks.documents import merged, pieces_of
 from tests.decoding import tiny
 
 
@@ -123,3 +123,45 @@ def test_the_error_for_a_long_prompt_names_chunk_tokens():
             """{text}"""
 
         assert "chunk_tokens" in str(read.result("some words " * 200).error)
+
+
+def test_a_text_that_is_none_does_not_make_the_next_argument_the_source():
+    def word(text: str | None, language: str = "jam") -> ma.Quoted[str] | None: ...
+
+    with tiny.scripted({'"jam"': 0.6, "null": 0.3}) as llm:
+        assert ma.structured(llm)(word)(None) is None
+
+
+def test_pieces_overlap_across_paragraphs():
+    text = "The tea is good and the jam is better.\n\n" * 9
+    assert all(text[other[0] : one[1]].strip() for one, other in pairwise(pieces_of(text, 90, len)))
+
+
+class Sale(BaseModel):
+    buyer: ma.Quoted[str]
+    item: ma.Quoted[str]
+
+
+@pytest.mark.parametrize(
+    ("constraint", "answers", "value", "num_notes"),
+    [
+        (set[ma.Quoted[str]], [["tea"], [], ["tea", "jam"]], {"tea", "jam"}, 0),
+        (list[ma.Quoted[str]], [["Ann Berg"], ["Ann", "Berg"], []], ["Ann Berg"], 0),
+        (list[ma.Quoted[str]], [["Ann", "Berg"], ["Ann Berg"], []], ["Ann Berg"], 0),
+        (
+            list[Sale],
+            [[{"buyer": "Ann Berg", "item": "tea"}], [{"buyer": "Ann Berg", "item": "cake"}], []],
+            [Sale(buyer="Ann Berg", item="cake")],
+            1,
+        ),
+    ],
+)
+def test_merging(constraint, answers, value, num_notes):
+    text, grammar = "tea Ann Berg cake tea jam", ma.json_schema(constraint)
+    bounds, results = [(0, 12), (4, 17), (13, 25)], []
+    for answer, (start, end) in zip(map(json.dumps, answers), bounds, strict=True):
+        spans = grammar.with_source(text[start:end]).spans(answer)
+        fields = {at: ma.Field(text[start:][slice(*span)], 0.5, span) for at, span in spans.items()}
+        results.append(ma.Result(answer, finish_reason="stop", fields=fields, reasoning="Hm."))
+    result = merged(results, [start for start, _ in bounds], grammar)
+    assert (result.value, len(result.notes), result.reasoning.count("Hm.")) == (value, num_notes, 3)
