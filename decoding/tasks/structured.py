@@ -90,7 +90,7 @@ def structured(
             source,
             labels or {},
             thinking,
-            toolbox and toolbox.calls,
+            None if toolbox is None else toolbox.calls,
         )
 
         @functools.cache
