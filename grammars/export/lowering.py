@@ -12,6 +12,7 @@ from .rules import Arm, Builder, Rule, Symbol
 from .terminals import Terminals
 
 _FIRST_NAMED = 1 << 30
+_ONE_ITEM = "GBNF cannot compare two values, so an array under uniqueItems keeps at most one item"
 
 
 class _Names:
@@ -98,6 +99,11 @@ class Lowering:
                 return [(self._symbol(ir.Words(tuple(self._names.decode([each]) for each in ids))),)]
             case ir.Frame():
                 return self._frame(node)
+            case ir.Unique(is_comma=False):
+                return [("[",)]
+            case ir.Unique():
+                self._narrow(node, _ONE_ITEM)
+                return []
         raise GrammarError(
             "GBNF has only text, and this part is made of tokens or bytes", fix="write it as text"
         )

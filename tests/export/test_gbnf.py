@@ -154,6 +154,7 @@ def test_a_class_in_bytes_has_just_its_characters():
     ("schema", "key_order", "kept", "lost"),
     [
         ({"type": "array", "items": strings(), "uniqueItems": True}, "schema", ["a"], ["a", "b"]),
+        ({"items": closed("ab"), "uniqueItems": True}, "schema", [{"a": 1}], [{"a": 1}, {"b": 1}]),
         (closed("abcdef"), "any", {"a": 1, "f": 1}, {"f": 1, "a": 1}),
         (
             strings(format="email", maxLength=2_000),
@@ -220,6 +221,11 @@ def test_composed_grammars_and_tools():
             ma.json_schema({"type": "array", "items": strings(), "uniqueItems": True, "minItems": 2}),
             "llama.cpp",
             "no valid text is left",
+        ),
+        (
+            ma.json_schema({"type": "array", "uniqueItems": True, "minItems": 2}),
+            "llama.cpp",
+            "no valid text is left.*uniqueItems",
         ),
         (ma.json_schema(closed(MANY + [f"{key}b" for key in MANY])), "colibri", "more rules"),
     ],
