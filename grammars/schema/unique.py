@@ -25,7 +25,7 @@ from .resolver import Subschema
 
 # What is plain to see of the number of values. Ample is a million or more: no answer has so many items.
 _UNKNOWN, _SOME, _AMPLE = range(3)
-_LONG = 256  # a pattern that matches so long a string is taken never to run out of strings
+_LONG = 4096  # a pattern that matches so long a string is taken never to run out of strings
 _DIGIT, _NONZERO = rx.one_of("0123456789"), rx.one_of("123456789")
 _MILLIONS = [
     rx.concat(_NONZERO, rx.Repeat(_DIGIT, 6, 6)),

@@ -455,7 +455,7 @@ def _has_booleans(schema: Schema) -> bool:
 
 
 def _is_discrete(schema: Schema) -> bool:
-    """Whether `uniqueItems` can be enforced over these items."""
+    """Whether these items are equal as loaded values just where they are equal as JSON."""
     if "anyOf" in schema:
         return all(map(_is_discrete, schema["anyOf"]))
     return "enum" in schema or schema.get("type") in ("string", "integer", "boolean", "null")

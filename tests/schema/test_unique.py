@@ -216,6 +216,15 @@ def test_too_few_values():
     assert ma.json_schema(crowded, strict=False).matches("[{}, {}]")
 
 
+def test_a_long_string_may_be_the_only_value():
+    items = closed(a={"type": "string", "pattern": "^a{300}$"})
+    matcher = ma.compile(unique(items), VOCABULARY).matcher()
+    assert matcher.accept_all(list(b'[{"a": "' + b"a" * 300 + b'"}'))
+    assert allowed(matcher) == {ord("]")}
+    with pytest.raises(ma.GrammarError, match="unsatisfiable"):
+        ma.json_schema(unique(items, minItems=2))
+
+
 def test_an_array_in_free_text_is_compared_from_its_own_bracket():
     grammar = ma.lark(f"start: /.*/ %json {json.dumps(unique())}")
     assert grammar.matches('["[1, 2]') and not grammar.matches('["[1, 1]')
