@@ -118,18 +118,24 @@ class JsonGrammar(Grammar):
 
     @cached_property
     def in_any_layout(self) -> Grammar:
-        make, (schema,) = self.__reduce__()
-        return make(schema, whitespace="flexible", key_order="any")
+        return self._remade(whitespace="flexible", key_order="any")
 
     def quoting(self) -> Grammar:
-        make, (schema,) = self.__reduce__()
-        return make(schema, quoted=True)
+        return self._remade(quoted=True)
 
-    def __reduce__(self) -> tuple[partial[JsonGrammar], tuple[Any]]:
+    def _given(self) -> Any:
+        return self.document.schema() if self.origin.type is None else self.origin.type
+
+    def _maker(self) -> partial[JsonGrammar]:
         names = ("key_order", "whitespace", "extra_keys", "strict", "limits")
         options = {name: getattr(self.options, name) for name in names}
-        schema = self.document.schema() if self.origin.type is None else self.origin.type
-        return partial(self.origin.front_end, registry=self.document.others(), **options), (schema,)
+        return partial(self.origin.front_end, registry=self.document.others(), **options)
+
+    def _remade(self, **changes: Any) -> Grammar:
+        return self._maker()(self._given(), **changes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._maker(), (self._given(),)
 
 
 class SchemaReader:

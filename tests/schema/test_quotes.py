@@ -256,6 +256,14 @@ def test_the_grammar_travels_as_a_pickle_and_as_a_schema():
         assert copy.matches("[5, 4]") and not copy.matches("[6]")
 
 
+def test_a_copy_of_a_grammar_has_the_same_use():
+    answer = ma.json_schema(list[ma.Quoted[str]]).with_source("a or a", "answer")
+    piece = ma.json_schema(ma.Quoted[int]).with_source("no number", "piece")
+    for grammar, text in ((answer, '["a", "a"]'), (piece, "null")):
+        assert pickle.loads(pickle.dumps(grammar)).matches(text) and grammar.in_any_layout.matches(text)
+        assert not grammar.in_any_layout.matches('["b"]')
+
+
 def test_a_source_stays_out_of_the_shared_caches():
     before = BYTES.engine.num_bytes()
     assert next(walks(ma.json_schema(TEXT | {"maxLength": 9}, source="some words " * 20_000), 1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property, partial
+from operator import methodcaller
 from typing import Any
 
 from ... import ir
@@ -29,7 +30,7 @@ class QuotingGrammar(JsonGrammar):
         use: Use = "mask",
     ) -> None:
         self.document, self.options, self.origin = document, document.options, origin
-        self.quotes_all, self.needs_source = quotes_all, source is None
+        self.quotes_all, self.needs_source, self._use = quotes_all, source is None, use
         self._source = None if source is None else Source(source)
         root, context = self._lowered = document.lower(
             lowering=Marked if self._source is None else partial(Narrowed, self._source, quotes_all, use)
@@ -100,6 +101,15 @@ class QuotingGrammar(JsonGrammar):
             )
         return self._lowered[0]
 
-    def __reduce__(self) -> tuple[partial[JsonGrammar], tuple[Any]]:
-        make, arguments = super().__reduce__()
-        return partial(make, quoted=self.quotes_all, source=self._source and self._source.text), arguments
+    def _maker(self) -> partial[JsonGrammar]:
+        return partial(super()._maker(), quoted=self.quotes_all, source=self._source and self._source.text)
+
+    def _remade(self, **changes: Any) -> Grammar:
+        if self._source is None or self._use == "mask":
+            return super()._remade(**changes)
+        return super()._remade(**changes, source=None).with_source(self._source.text, self._use)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._source is None or self._use == "mask":
+            return super().__reduce__()
+        return methodcaller("with_source", self._source.text, self._use), (super()._remade(source=None),)
