@@ -25,6 +25,7 @@ EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decim
 LEAST_FLOAT, GREATEST_FLOAT = Decimal("5e-324"), Decimal("1.7976931348623157e308")
 
 _SURE_DIGITS = 15  # two numerals of so many significant digits never parse to the same float
+_SURE_UNITS = 2**52  # nor do two that are no more than so many units of their last place
 _MANTISSA_PLACES = 16  # the most that json.dumps writes
 _FEW = 128  # so many multiples are listed rather than computed
 _MAX_LISTED = 4_096  # and so many, where the modulus is too large to compute with
@@ -129,6 +130,8 @@ def pointed(low: Decimal, high: Decimal, grid: Grid, most: int = MAX_PLACES) -> 
     if grid == ANY_NUMBER:
         return decimals(*_units(low, high, most), 1, most)
     if not grid.avoid:
+        if _without_tens(grid.step)[0] > 1:  # rounding to a float keeps only powers of ten as divisors
+            high = min(high, Decimal(2 * _SURE_UNITS))
         return _on_grid(low, high, grid, most)
     # Past this size a float cannot tell a number on the grid from its neighbours.
     sure = min(high, Decimal(10**_SURE_DIGITS - 1).scaleb(-grid.places, EXACT))
@@ -148,14 +151,28 @@ def _on_grid(low: Decimal, high: Decimal, grid: Grid, most: int) -> rx.Regex:
     if (values := _listed(first, last, step, avoid)) is not None:
         parts = [divmod(value, 10**places) for value in values]
         texts = [f"{units}.{f'{rest:0{places}}'.rstrip('0') or 0}" for units, rest in parts]
-        return then(either([rx.Text(text) for text in texts]), padding)
+        kept = [text for text in texts if Decimal(repr(float(text))) == Decimal(text)]
+        return then(either([rx.Text(text) for text in kept]), padding)
     high = Decimal(_capped(first, last, step, avoid, places)).scaleb(-places, EXACT)
+    may_round_off = not avoid and _without_tens(step)[0] > 1
     arms = []
     for (modulus, others), group in groupby(range(1, places + 1), grid.at):
         counts = list(group)
-        numerals = decimals(*_units(low, high, counts[-1]), counts[0], counts[-1])
+        first, last = _units(low, high, counts[-1])
+        if may_round_off and last > _SURE_UNITS:
+            numerals = either([_sure_decimals(low, high, count) for count in counts])
+        else:
+            numerals = decimals(first, last, counts[0], counts[-1])
         arms.append(_divisible(numerals, modulus, others))
+    if may_round_off and high * 10 > _SURE_UNITS:
+        arms.append(then(whole(*_units(low, high, 0), grid), rx.Text(".0")))
     return then(either(arms), padding)
+
+
+def _sure_decimals(low: Decimal, high: Decimal, places: int) -> rx.Regex:
+    """The numerals with just so many places that a float tells from each other."""
+    first, last = _units(low, high, places)
+    return decimals(first, min(last, _SURE_UNITS), places, places)
 
 
 def _off_grid(low: Decimal, high: Decimal, places: int) -> rx.Regex:
@@ -224,8 +241,8 @@ def _mantissas(low: Decimal, high: Decimal, grid: Grid, power: int) -> rx.Regex:
     digit = whole(*_units(low, high, 0), scaled)
     if power in _POSITIONAL_EXPONENTS:  # residues are costly, and these have their usual notation
         return digit
-    most = min(_MANTISSA_PLACES, _digit_budget(grid.step or 1, grid.avoid) - 1)
-    return either([digit, pointed(low, high, scaled, most if most > 0 else _MANTISSA_PLACES)])
+    most = min(_SURE_DIGITS, _digit_budget(grid.step or 1, grid.avoid)) - 1
+    return either([digit, pointed(low, high, scaled, most if most > 0 else _SURE_DIGITS - 1)])
 
 
 @lru_cache(maxsize=128)

@@ -43,7 +43,7 @@ def is_valid(text, rules):
     for kind, value in rules:
         written = Fraction(repr(value))
         if kind == "%":
-            holds = exact % written == 0
+            holds = exact % written == 0 and Fraction(repr(parsed)) % written == 0
         elif kind == "!%":
             holds = exact % written != 0 and Fraction(repr(parsed)) % written != 0
         else:
@@ -144,6 +144,13 @@ def test_walks_under_the_mask_end_in_a_member(byte_vocabulary):
         (shape_of((">=", 0), ("<", 1)), "0 -0.0 1e-06 0.9999999999999999", "-0 1 0.99999999999999999"),
         (shape_of(("%", 0.01)), "19.99 0.070 -4 1e-2", "0.005 19.999"),
         (shape_of(("%", 5)), "1e+16 2.5e+300 15.0", "1.2e1 12"),
+        (
+            shape_of(("%", 3)),
+            "9.0 9007199254740990.0 9007199254740993 3e+30",
+            "9007199254740993.0 1.0000000000000000002e+19 9.007199254740993e+16",
+        ),
+        (shape_of(("%", 0.003)), "0.006 3000000000000.3 3000000000000000.0", "3000000000000000.003"),
+        (shape_of(("%", 3), (">=", 2**53), ("<=", 2**53 + 9)), "9007199254740993", "9007199254740993.0"),
         (shape_of(("%", 1048576), (">=", 0), ("<=", 2**30)), "0 3145728 1073741824.0", "3145729"),
         (shape_of((">=", 10**100)), str(10**100) + " 1e101", "9" * 100),
         (n.exactly(Decimal("0.10000000000000000001")), "0.10000000000000000001", "0.1"),
