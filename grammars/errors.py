@@ -88,7 +88,7 @@ class MatcherError(RuntimeError):
 
 
 class SchemaWarning(UserWarning):
-    """A schema has a keyword or format that constrains nothing and looks like a typo."""
+    """Part of a schema or a grammar does not do what it seems to, as a misspelled keyword does nothing."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from functools import cached_property
 from typing import TypeAlias
 
 from . import ir
-from .errors import GrammarError, Relaxation, TooManyStatesError
+from .errors import GrammarError, Relaxation, SchemaWarning, TooManyStatesError
 from .export import Dialect, Gbnf, write_gbnf
 from .ir.program import Program, Trace, flatten
 from .runtime import explain
@@ -24,6 +25,9 @@ class Language:
 
     needs_source = False
     """Whether it has quoted values, and has yet to be given the text that they come from."""
+
+    _token_like: frozenset[str] = frozenset()
+    """The literals of a written grammar that may hold a special token's name."""
 
     _bound_to: ir.TokenNames | None = None
 
@@ -55,7 +59,12 @@ class Language:
 
     def program(self, vocabulary: ir.TokenNames | None = None) -> Program:
         """The grammar as the engine reads it: for that vocabulary's tokens, or else for plain text."""
-        return self._text_program if vocabulary is None else flatten(self.root, vocabulary)
+        if vocabulary is None:
+            return self._text_program
+        for name in sorted({it for text in self._token_like for it in vocabulary.split_special(text)[1::2]}):
+            note = f"a literal of the grammar spells {name} in ordinary tokens, not as the special token"
+            warnings.warn(f"{note}: for that, write it outside the quotes", SchemaWarning, stacklevel=4)
+        return flatten(self.root, vocabulary)
 
     @cached_property
     def _text_program(self) -> Program:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from functools import partial
 
@@ -20,6 +21,8 @@ from .nodes import Builder, Rule
 from .overlaps import Overlap as Overlap
 from .overlaps import overlapping_terminals as overlapping_terminals
 from .source import Budget, read_source
+
+_TOKEN_LIKE = re.compile(r"<[^<>]+>|\[[^][]+\]")
 
 
 @public
@@ -65,6 +68,9 @@ def _grammar(start: Rule, builder: Builder, parts: list[Grammar], recipe: partia
 
     grammar = Grammar(root, recipe, locator=locate)
     grammar.relaxed = tuple(dict.fromkeys([each for part in parts for each in part.relaxed]))
+    grammar._token_like = frozenset(filter(_TOKEN_LIKE.search, builder.texts())).union(
+        *[part._token_like for part in parts]
+    )
     return grammar
 
 

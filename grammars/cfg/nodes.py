@@ -86,6 +86,9 @@ class Builder:
             node.letters = letters_in(((ord(text), ord(text)),))
         return node
 
+    def texts(self) -> list[str]:
+        return [value for kind, value, _ in self._nodes if kind is Kind.TEXT]
+
     def chars(self, ranges: rx.Ranges) -> Node:
         if not has_chars(ranges):
             return self.nothing

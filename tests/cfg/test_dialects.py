@@ -122,6 +122,23 @@ def test_tokens_by_name_and_id():
     assert allowed(matcher) == {0}
 
 
+@pytest.mark.parametrize(
+    "grammar",
+    [
+        lark('start: "<|plan|>" /[a-z]+/'),
+        lark('start: "a<|plan|>"{2}'),
+        "a" + gbnf('root ::= "<|plan|>" [a-z]+'),
+        lark("start: part", part=gbnf('root ::= "<|plan|>"')),
+    ],
+)
+def test_a_literal_that_names_a_special_token_is_warned_of(grammar, recwarn):
+    texts = [bytes([byte]) for byte in range(256)]
+    ma.compile(grammar, ma.Vocabulary(texts, special_tokens={"<|other|>": 256}))
+    assert not recwarn
+    with pytest.warns(ma.SchemaWarning, match=r"<\|plan\|>"):
+        ma.compile(grammar, ma.Vocabulary(texts, special_tokens={"<|plan|>": 256}))
+
+
 def test_parts_fill_names_and_stay_text():
     source = 'start: "from" TABLE KEY rest\nKEY: "<" PREFIX /[0-9]/\nrest: "old"\n%declare TABLE\n%ignore " "'
     nested = gbnf('root ::= "(" root* ")"')
