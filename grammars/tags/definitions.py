@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..cfg import lark
+from ..cfg.llguidance_regex import respelled
+from ..cfg.source import Budget
 from ..errors import GrammarError
 from ..limits import Limits
 from ..regex import regex
@@ -63,8 +65,9 @@ def _read_definition(given: Mapping[str, Any], pointer: str, limits: Limits) -> 
     filled = [each for each in (*schemas, *forms) if each != {}]
     if any(each is not filled[0] and each != filled[0] for each in filled):
         raise GrammarError("this definition has two different schemas", fix="keep one", pointer=pointer)
+    read = (kind, *_SCHEMA_KEYS, *["format"] * (kind == "custom"))
     for key, value in () if filled else fields:
-        if key not in _OTHER_KEYS and key not in (kind, *_SCHEMA_KEYS, "format") and _may_be_a_schema(value):
+        if key not in _OTHER_KEYS and key not in read and _may_be_a_schema(value):
             cause = f"this definition has no parameters, and {key!r:.60} is not one of its known keys"
             raise GrammarError(cause, fix='give the arguments\' schema as "parameters"', pointer=pointer)
     parameters: Any
@@ -98,8 +101,11 @@ def _read_format(form: Any, pointer: str, limits: Limits) -> CustomInput | dict[
             fix='write {"type": "grammar", "syntax": "regex" or "lark", "definition": "..."}',
             pointer=pointer,
         )
-    try:
-        grammar = regex(source, limits=limits) if syntax == "regex" else lark(source, limits=limits)
+    try:  # both are written for llguidance, in whose regexes `[[:alpha:]]` is a letter
+        if syntax == "regex":
+            grammar = regex(respelled(f"(?-u){source}", "", Budget(limits)), limits=limits)
+        else:
+            grammar = lark(f"{source}\n%llguidance {{}}", limits=limits)
     except GrammarError as error:
         raise error.under(f"{pointer}/definition") from None
     what = "regular expression" if syntax == "regex" else "Lark grammar"

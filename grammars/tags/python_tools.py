@@ -6,12 +6,13 @@ import dataclasses
 import inspect
 import re
 import types
+import typing
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, Union, get_args, get_origin
 
 import docstring_parser
-from docstring_parser.common import DocstringRaises, DocstringReturns
+from typing_extensions import TypeAliasType
 
 from ..errors import GrammarError
 from ..limits import Limits
@@ -21,10 +22,22 @@ from .signatures import layers_of, read_signature
 from .tool import Tool
 
 _KINDS = "a function, a Pydantic model, a dataclass or a TypedDict"
+_ALIASES = (TypeAliasType, getattr(typing, "TypeAliasType", TypeAliasType))
+# The sections of a docstring that are for the programmer, or that go to the arguments. All else is kept.
+_TITLE = (
+    "(?:Args|Arguments|Params|(?:Other )?Parameters|Attributes|Returns?|Yields?|Raises|Exceptions|Except)"
+)
+_INDENTED = r"(?:\n+[ \t]+.*)*\n*"
+_SECTIONS = re.compile(
+    rf"^(?:{_TITLE}:[ \t]*${_INDENTED}"
+    rf"|{_TITLE}[ \t]*\n-{{3,}}.*(?:\n(?!.+\n-{{3,}}).*)*\n*"
+    rf"|[:@](?:param|arg|key|attribute|type|return|rtype|yield|raise|except).*{_INDENTED})",
+    re.MULTILINE,
+)
 
 
 def read_python_tool(given: Any) -> Tool:
-    if isinstance(given, type) or get_origin(given) is not None or hasattr(given, "__supertype__"):
+    if isinstance(given, type) or get_origin(given) is not None or _unwrapped(given) is not given:
         return _read_class(given)
     if not callable(given):
         raise TypeError(f"a tool is a function, a class or an OpenAI-style definition, not {given!r:.80}")
@@ -55,10 +68,22 @@ def _invoke(tool: Any, /, **arguments: Any) -> Any:
     return tool.invoke(arguments)
 
 
+def _unwrapped(tp: Any) -> Any:
+    """The type inside `Annotated`, `NewType` and `type Name = ...`."""
+    seen: list[Any] = []
+    while tp not in seen:
+        seen.append(tp)
+        if get_origin(tp) is Annotated:
+            tp = tp.__origin__
+        elif isinstance(tp, _ALIASES):
+            tp = tp.__value__
+        else:
+            tp = getattr(tp, "__supertype__", tp)
+    return tp
+
+
 def _read_class(tp: Any) -> Tool:
-    named = tp
-    while get_origin(named) is Annotated or hasattr(named, "__supertype__"):
-        named = named.__origin__ if get_origin(named) is Annotated else named.__supertype__
+    named = _unwrapped(tp)
     cls = get_origin(named) or named
     if cls in (Union, types.UnionType):
         raise GrammarError(f"{tp!r:.80} is a union, and a call names one tool", fix="list each as a tool")
@@ -118,6 +143,4 @@ def _documented(
     for entry in docstring.params:
         for key in re.findall(r"\w+", entry.arg_name) if entry.description else ():
             notes[key] = {"description": " ".join(str(entry.description).split())} | notes.get(key, {})
-    told = (docstring_parser.DocstringParam, DocstringReturns, DocstringRaises)
-    docstring.meta = [section for section in docstring.meta if not isinstance(section, told)]
-    return Tool(name, text, parameters, function, docstring_parser.compose(docstring).strip(), notes)
+    return Tool(name, text, parameters, function, _SECTIONS.sub("", text).strip(), notes)

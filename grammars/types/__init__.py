@@ -16,7 +16,7 @@ from pydantic_core import SchemaError
 from ..cache import Cache
 from ..errors import GrammarError
 from ..limits import DEFAULT_LIMITS
-from .annotations import check_not_v1
+from .annotations import check_no_v1_inside, check_not_v1
 from .explained import ExplainingReader, default_keyword
 from .quoted import Quoted
 from .reader import Reader
@@ -80,4 +80,5 @@ def _read(tp: Any, reader: Reader) -> TypeReading:
             f"{name or repr(tp)[:80]} is not a type that Pydantic can load: {cause}",
             fix="use a Pydantic model, dataclass, TypedDict, Enum or built-in type, with every name defined",
         ) from error
+    check_no_v1_inside(tp, name or "the value")
     return TypeReading(reader.read_root(adapter.core_schema, name), adapter)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import inspect
+import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_origin, get_type_hints
 
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import to_jsonable_python
@@ -32,6 +34,27 @@ def check_not_v1(things: Iterable[Any], place: str) -> None:
                 f"{place}: the constraints of pydantic.v1 cannot be read",
                 fix="import from pydantic itself, or pass the JSON Schema that the model's .schema() gives",
             )
+
+
+def check_no_v1_inside(tp: Any, place: str) -> None:
+    """A `Field` of `pydantic.v1` in an `Annotated` leaves no trace in the core schema, at any depth."""
+    pending, seen = [tp] * ("pydantic.v1" in sys.modules), set()
+    for each in pending:
+        if id(each) in seen:
+            continue
+        seen.add(id(each))
+        if get_origin(each) is not None:
+            check_not_v1(getattr(each, "__metadata__", ()), place)
+            pending += (get_origin(each), *getattr(each, "__args__", ()))
+        elif isinstance(each, type) and hasattr(each, "__pydantic_fields__"):
+            for field in each.__pydantic_fields__.values():
+                check_not_v1(field.metadata, place)
+                pending.append(field.annotation)
+        elif isinstance(each, type) and (dataclasses.is_dataclass(each) or issubclass(each, dict | tuple)):
+            with contextlib.suppress(NameError, TypeError):  # Pydantic knows of more local names
+                pending += get_type_hints(each, include_extras=True).values()
+        else:
+            pending += [getattr(each, name) for name in ("__value__", "__supertype__") if hasattr(each, name)]
 
 
 def is_skipped(core: Core) -> bool:

@@ -40,6 +40,12 @@ def test_the_input_is_matched_once_it_is_unescaped(pattern):
     assert [text for text in texts if turn.matches(call(text)) != bool(re.fullmatch(pattern, text))] == []
 
 
+@pytest.mark.parametrize(("syntax", "source"), [("regex", "^%s$"), ("lark", "start: /%s/ // a comment")])
+def test_regexes_have_rusts_syntax(syntax, source):
+    turn = ma.tools([custom(syntax, source % "[[:alpha:]]+[0-9--5]")])
+    assert [text for text in ("xy1", "a]1", "xy5") if turn.matches(call(text))] == ["xy1"]
+
+
 def test_a_lark_grammar_in_the_form_of_chat_completions():
     grammar = {"syntax": "lark", "definition": 'start: "(" start ")" | /"[a-z]+"/ "\\n"'}
     tool = {"type": "custom", "custom": {"name": "f", "format": {"type": "grammar", "grammar": grammar}}}

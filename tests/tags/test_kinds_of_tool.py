@@ -11,7 +11,7 @@ import pydantic
 import pytest
 from pydantic import BaseModel, Field, PlainValidator, RootModel, SecretStr, v1
 from pydantic_core import core_schema
-from typing_extensions import NotRequired, TypedDict, Unpack
+from typing_extensions import NotRequired, TypeAliasType, TypedDict, Unpack
 
 import maskahead as ma
 
@@ -134,6 +134,7 @@ IN_OSLO = functools.update_wrapper(functools.partial(forecast, "Oslo"), forecast
         (Box[list[str]], "Box_list_str", {"item": ["a"]}, Box(["a"]), [{"item": [1]}]),
         (Pair[int], "Pair_int", {"left": 4}, {"left": 4}, [{}, {"left": "four"}]),
         (Annotated[Box[int], "a box"], "Box_int", {"item": 4}, Box(4), [{}]),
+        (TypeAliasType("Boxed", Box[int]), "Box_int", {"item": 4}, Box(4), [{}]),
         (NewType("Boxed", Box[int]), "Box_int", {"item": 4}, Box(4), [{}]),
         (
             functools.partial(Stock, shop="a"),
@@ -224,6 +225,7 @@ class Opaque:
 
 def old_field(count: int = v1.Field(1, ge=0)): ...
 def old_model(stock: Old): ...
+def old_items(counts: list[Annotated[int, v1.Field(ge=0)]]): ...
 def blind(*args, **kwargs): ...
 def unknown(exact: "Fraction"): ...
 
@@ -236,6 +238,8 @@ def unknown(exact: "Fraction"): ...
         (functools.partial(Old), "pydantic.v1"),
         (old_field, "old_field.count: .* pydantic.v1"),
         (old_model, "old_model.stock: .* pydantic.v1"),
+        (old_items, "pydantic.v1"),
+        (TypeAliasType("Either", Stock | Line), "is a union"),
         (FrameworkTool(args_schema=Old), "pydantic.v1"),
         (FrameworkTool(), "no schema of its arguments"),
         (Stock | Line, "is a union"),
@@ -245,6 +249,7 @@ def unknown(exact: "Fraction"): ...
         (functools.partial(Box[int]), "arguments are unknown"),
         (unknown, "Fraction"),
         ({"name": "f", "params": ONE}, "'params' is not one of its known keys"),
+        ({"name": "f", "format": {"type": "grammar"}}, "'format' is not one of its known keys"),
         ({"name": "f", **ONE}, "not the definition of a function"),
         ({"name": "f", "properties": {"n": INTEGER}}, "'properties' is not one of its known keys"),
         ({"name": "f", "parameters": {"n": INTEGER}}, "'n' is not a keyword"),
@@ -270,6 +275,9 @@ def test_what_would_vanish_is_refused(tool, words):
         Old | None,
         v1.conint(ge=0),
         Opaque,
+        Annotated[int, v1.Field(ge=0)],
+        pydantic.create_model("Mixed", count=(Annotated[int, v1.Field(ge=0)], ...)),
+        dataclasses.make_dataclass("Mixed", [("count", Annotated[int, v1.Field(ge=0)] | None)]),
         dataclasses.make_dataclass("Mixed", [("count", int, v1.Field(1, ge=0))]),
     ],
 )
@@ -353,6 +361,21 @@ def test_definitions_describe_each_argument_from_the_docstring(style):
         assert (told["description"], descriptions) == ("Convert money.", ["How much, in euros.", "A code."])
         assert "// A code." in ma.tools([tool]).describe()
         assert "// A code." not in ma.tools([tool]).describe(version=1)  # job files are keyed on it
+
+
+@pytest.mark.parametrize(
+    ("style", "rest"),
+    [
+        ("google", "Warning:\n    It is slow.\n\nAsk first."),
+        ("numpy", "Warnings\n--------\nIt is slow."),
+        ("sphinx", ".. warning:: It is slow."),
+    ],
+)
+def test_the_rest_of_a_docstring_stays_in_the_description(style, rest):
+    def convert(amount: float, to: str): ...
+
+    convert.__doc__ = f"Convert money.{DOCSTRINGS[style]}\n\n{rest}"
+    assert shown(convert)["description"] == f"Convert money.\n\n{rest}"
 
 
 def test_each_tool_has_its_own_description():
