@@ -101,7 +101,8 @@ def _try(
         raise (error if error.pointer else locate(error, lowering.path(lowering.current))) from None
     losses = [locate(GrammarError(loss), lowering.path(node)) for loss, node in lowering.losses]
     if not prune(start):
-        error = losses[0] if losses else GrammarError("it has none")
+        fatal = [it for it, (_, node) in zip(losses, lowering.losses, strict=True) if lowering.is_fatal(node)]
+        error = [*fatal, *losses, GrammarError("it has none")][0]
         error.cause, error.fix = f"no valid text is left in GBNF: {error.cause}", "loosen that constraint"
         raise error
     remove_loops(start, builder)

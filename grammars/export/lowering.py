@@ -67,6 +67,10 @@ class Lowering:
             path.append(self._parents[path[-1]])
         return path
 
+    def is_fatal(self, node: ir.Expr) -> bool:
+        """Once the rules are pruned: whether nothing from `node` up to the root has a text left."""
+        return not any(self._rules[each].arms for each in self.path(node))
+
     def _symbol(self, node: ir.Expr) -> Symbol:
         if node not in self._rules:
             self._rules[node] = self._builder.blank(node.name if isinstance(node, ir.Rule) else "")

@@ -235,7 +235,8 @@ def test_unique_objects_in_a_tool():
     route = {"type": "function", "function": {"name": "route", "parameters": closed(stops=stops)}}
     calls = {
         "qwen_3": '<tool_call>\n{"name": "route", "arguments": {"stops": %s}}\n</tool_call>',
-        "qwen_3_5": "<tool_call>\n<function=route>\n<parameter=stops>\n%s\n</parameter>\n</function>\n</tool_call>",
+        "qwen_3_5": "<tool_call>\n<function=route>\n<parameter=stops>\n%s\n</parameter>\n"
+        "</function>\n</tool_call>",
     }
     for model, call in calls.items():
         turn = ma.tools([route], model=model)
