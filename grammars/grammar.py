@@ -270,8 +270,8 @@ class Combination(Derived, Composite):
         for operand in operands:
             if operand.relaxed:
                 self.relaxed = tuple(dict.fromkeys(self.relaxed + operand.relaxed))
-            if operand._token_like:
-                self._token_like |= operand._token_like
+            if operand.token_like_literals:
+                self.token_like_literals |= operand.token_like_literals
             self._has_value = self._has_value or _has_value(operand)
             self.needs_source = self.needs_source or operand.needs_source
             if isinstance(operand, Combination):

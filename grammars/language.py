@@ -26,7 +26,7 @@ class Language:
     needs_source = False
     """Whether it has quoted values, and has yet to be given the text that they come from."""
 
-    _token_like: frozenset[str] = frozenset()
+    token_like_literals: frozenset[str] = frozenset()
     """The literals of a written grammar that may hold a special token's name."""
 
     _bound_to: ir.TokenNames | None = None
@@ -61,7 +61,8 @@ class Language:
         """The grammar as the engine reads it: for that vocabulary's tokens, or else for plain text."""
         if vocabulary is None:
             return self._text_program
-        for name in sorted({it for text in self._token_like for it in vocabulary.split_special(text)[1::2]}):
+        names = {name for text in self.token_like_literals for name in vocabulary.split_special(text)[1::2]}
+        for name in sorted(names):
             note = f"a literal of the grammar spells {name} in ordinary tokens, not as the special token"
             warnings.warn(f"{note}: for that, write it outside the quotes", SchemaWarning, stacklevel=4)
         return flatten(self.root, vocabulary)

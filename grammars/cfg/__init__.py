@@ -17,6 +17,7 @@ from .dialects import read_lark
 from .gbnf_parser import Parser, starts_like_gbnf
 from .lark_reader import folder_names
 from .lifting import lift
+from .llguidance_regex import respelled
 from .nodes import Builder, Rule
 from .overlaps import Overlap as Overlap
 from .overlaps import overlapping_terminals as overlapping_terminals
@@ -68,10 +69,15 @@ def _grammar(start: Rule, builder: Builder, parts: list[Grammar], recipe: partia
 
     grammar = Grammar(root, recipe, locator=locate)
     grammar.relaxed = tuple(dict.fromkeys([each for part in parts for each in part.relaxed]))
-    grammar._token_like = frozenset(filter(_TOKEN_LIKE.search, builder.texts())).union(
-        *[part._token_like for part in parts]
+    grammar.token_like_literals = frozenset(filter(_TOKEN_LIKE.search, builder.texts())).union(
+        *[part.token_like_literals for part in parts]
     )
     return grammar
+
+
+def respell_rust_regex(pattern: str, limits: Limits) -> str:
+    """A regex as llguidance reads it, in the syntax of `regex()` and with its ASCII classes."""
+    return respelled(f"(?-u){read_source(pattern, limits).text}", "", Budget(limits))
 
 
 def looks_like_gbnf(text: str) -> bool:

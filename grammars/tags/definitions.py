@@ -6,9 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..cfg import lark
-from ..cfg.llguidance_regex import respelled
-from ..cfg.source import Budget
+from ..cfg import lark, respell_rust_regex
 from ..errors import GrammarError
 from ..limits import Limits
 from ..regex import regex
@@ -103,7 +101,7 @@ def _read_format(form: Any, pointer: str, limits: Limits) -> CustomInput | dict[
         )
     try:  # both are written for llguidance, in whose regexes `[[:alpha:]]` is a letter
         if syntax == "regex":
-            grammar = regex(respelled(f"(?-u){source}", "", Budget(limits)), limits=limits)
+            grammar = regex(respell_rust_regex(source, limits), limits=limits)
         else:
             grammar = lark(f"{source}\n%llguidance {{}}", limits=limits)
     except GrammarError as error:
