@@ -102,9 +102,9 @@ def _try(
     losses = [locate(GrammarError(loss), lowering.path(node)) for loss, node in lowering.losses]
     if not prune(start):
         fatal = [it for it, (_, node) in zip(losses, lowering.losses, strict=True) if lowering.is_fatal(node)]
-        error = [*fatal, *losses, GrammarError("it has none")][0]
-        error.cause, error.fix = f"no valid text is left in GBNF: {error.cause}", "loosen that constraint"
-        raise error
+        loss = [*fatal, *losses, GrammarError("it has none")][0]
+        loss.cause, loss.fix = f"no valid text is left in GBNF: {loss.cause}", "loosen that constraint"
+        raise loss
     remove_loops(start, builder)
     remove_counts(start, builder, engine.max_count)
     if engine.is_bytes:

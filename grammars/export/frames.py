@@ -146,7 +146,7 @@ class FrameRules:
         return _State(state.passed, state.taken | {member}, count, formula)
 
     def _field(self, state: _State, member: int) -> list[Arm]:
-        arms = []
+        arms: list[Arm] = []
         for option, written in enumerate(self._fields[member]):
             if (after := self._with(state, member, option)).formula:
                 ways = [(self._comma, self._members(after)), *[(self._close,)] * self._may_close(after)]

@@ -69,7 +69,7 @@ class Terminals:
         if (key := (regex, spelling, low, high, tuple(barred))) not in self._known:
             self._losses = set()
             body = self._body(regex, spelling, low, high, _values(barred, spelling))
-            arm = (self._builder.choice([('"', body, '"')], "string"),) if spelling else (body,)
+            arm: Arm = (self._builder.choice([('"', body, '"')], "string"),) if spelling else (body,)
             self._known[key] = arm, self._losses
         arm, losses = self._known[key]
         for loss in sorted(losses):

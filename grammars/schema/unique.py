@@ -136,7 +136,7 @@ class UniqueArrays:
             case ir.Terminal(spelling=ir.Spelling.JSON | ir.Spelling.JSON_PLAIN_ASCII):
                 made = replace(node, spelling=ir.Spelling.JSON_PLAIN)
             case ir.Sequence(parts) | ir.Choice(parts):
-                made = node if (copies := (yield from each(parts))) == parts else type(node)(copies)  # type: ignore[arg-type,call-arg]
+                made = node if (copies := (yield from each(parts))) == parts else type(node)(copies)
             case ir.Repeat(body):
                 made = replace(node, body=(yield self._copy(body)))
             case ir.Frame():

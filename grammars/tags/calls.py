@@ -168,7 +168,7 @@ class ToolsGrammar(TagGrammar, Derived):
         schema.pop("description", None)  # the tool's own
         for key in tool.notes.keys() & schema.get("properties", {}).keys():
             if isinstance(known := schema["properties"][key], dict):
-                schema["properties"][key] = known | tool.notes[key]
+                schema["properties"][key] = {**known, **tool.notes[key]}
         return schema
 
     def derive(self, chart: Chart, text: str, partial: bool) -> Derivation | None:
@@ -181,7 +181,8 @@ class ToolsGrammar(TagGrammar, Derived):
         return "".join(thoughts) if thoughts else None
 
     def value_of(self, node: Derivation, chart: Chart) -> Reply:
-        calls, content, response = [], [], None
+        calls: list[ToolCall] = []
+        content, response = [], None
         for leaf in node.leaves():
             part = leaf.part
             if isinstance(part, FreeText) and not part.thinking:

@@ -129,7 +129,9 @@ def _readings(element: _Element, style: Style) -> Iterator[list[str | _Element]]
     if not children:
         if _SCALAR.fullmatch(bare) and element.may_be("number", "boolean", "null"):
             yield [bare]
-        yield from [[word] for word, synonym in style.synonyms.items() if synonym == bare]
+        for word, synonym in style.synonyms.items():
+            if synonym == bare:
+                yield [word]
         if bare.startswith(("[", "{")) and not style.nested and element.may_be("array", "object"):
             yield [_GAPS.sub(lambda found: found[1] or "", bare)]
         if element.may_be("string"):

@@ -103,7 +103,7 @@ def _description(metadata: Iterable[Any]) -> dict[str, str]:
 
 def _as_type(name: str, fields: dict[str, Any], others: Any, bound: set[str], inner: Any) -> Any:
     if others is not Any:  # another key must not replace what a partial has fixed
-        fields = dict.fromkeys(bound, NotRequired[Annotated[Any, SkipJsonSchema()]]) | fields
+        fields = dict.fromkeys(bound, NotRequired[Annotated[Any, SkipJsonSchema()]]) | fields  # type: ignore[type-arg]
     arguments = _typed_dict(name, fields)
     if _has_fields(inner):
         config = inner.model_config if issubclass(inner, BaseModel) else inner.__pydantic_config__
