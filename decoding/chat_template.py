@@ -54,7 +54,7 @@ class Chat(NamedTuple):
             **({"enable_thinking": True} if options.think else {}),
             **(options.chat_template_kwargs or {}),
         }
-        if options.think and is_begun(messages) and variables.get("continue_final_message", True):
+        if options.think and options.continues and is_begun(messages):
             raise ValueError(
                 "the model cannot think before an answer that has begun: leave out one or the other"
             )

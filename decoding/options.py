@@ -56,6 +56,11 @@ class Options:
                 f"chat_template_kwargs cannot set {min(taken)!r}, which is set for you: leave it out"
             )
 
+    @property
+    def continues(self) -> bool:
+        """Whether an assistant's turn at the end of a chat is the beginning of the answer."""
+        return bool((self.chat_template_kwargs or {}).get("continue_final_message", True))
+
     @classmethod
     def of(cls, options: dict[str, Any]) -> Options:
         for name in options:

@@ -55,5 +55,5 @@ for span, pointer, field in sorted((it.span, at, it) for at, it in result.fields
     )
     shown.append(f" [{pointer} {field.confidence:.2f}]", "dim")
     end = max(end, span[1])
-Console().print(shown.append(DIARY[end:]))
+Console().print(shown.append(DIARY[end:]), soft_wrap=True)
 print(*result.value, *(note.message for note in result.notes), sep="\n")

@@ -62,7 +62,7 @@ class Answerer:
 
         def ask_again(answer: str, complaint: str) -> Procedure[Asker]:
             assert messages is not None
-            begun = text_of(messages.pop()["content"]) if is_begun(messages) else ""
+            begun = text_of(messages.pop()["content"]) if options.continues and is_begun(messages) else ""
             messages.append({"role": "assistant", "content": begun + answer})
             messages.append(
                 {"role": "user", "content": f"That answer is not valid: {complaint}\nCorrect it."}
@@ -76,7 +76,7 @@ class Answerer:
                 source = last_user_text(prompt) if options.source is None else options.source
                 quoting = compiled.with_source(source, "piece" if options.is_piece else "answer")
                 compiled = self.compiler.compile_here(quoting)
-            seen += yield from self._look(messages, caller, held)
+            seen += yield from self._look(messages, caller, options.sampling.cache_salt, held)
             answering = Answering(
                 (yield from ask(prompt)), compiled, options, ask_again if messages else None, listener
             )
@@ -92,7 +92,7 @@ class Answerer:
     ) -> Procedure[Classification]:
         vocabulary, held = self.attempts.vocabulary, ExitStack()
         try:
-            seen = yield from self._look(as_messages(prompt), caller, held)
+            seen = yield from self._look(as_messages(prompt), caller, sampling.cache_salt, held)
             asker = self._showing(Asker(self.attempts, caller, self.encoder.encode(prompt), sampling), seen)
             spelled = [self._spelled(text) for text in as_taught(labels, prompt)]
             logprobs = yield from weigh(
@@ -116,13 +116,13 @@ class Answerer:
         return tokens
 
     def _look(
-        self, messages: list[Message] | None, caller: Hashable, held: ExitStack
+        self, messages: list[Message] | None, caller: Hashable, salt: str | None, held: ExitStack
     ) -> Procedure[list[Seen]]:
         if not (pictures := pictures_in(messages or ())):
             return []
         if isinstance(self.vision, str):
             raise ValueError(f"the prompt has a picture, but {self.vision}")
-        return (yield from wait(held.enter_context(self.vision.looking_at(pictures, caller))))
+        return (yield from wait(held.enter_context(self.vision.looking_at(pictures, caller, salt))))
 
     def _showing(self, asker: Asker, seen: list[Seen]) -> Asker:
         """Different pictures have the same tokens, so their digests salt the cache."""

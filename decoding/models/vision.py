@@ -46,7 +46,7 @@ class Vision:
         self._image_token: int = model.config.image_token_id
         self.tokenizer = copy.copy(processor.tokenizer)
         self.tokenizer.chat_template = processor.chat_template or processor.tokenizer.chat_template
-        self._seen: Cache[str, Seen] = Cache(_MAX_CACHE_BYTES)
+        self._seen: Cache[tuple[str | None, str], Seen] = Cache(_MAX_CACHE_BYTES)
         self._threads = Workers("maskahead-vision", max_per_key=1)  # so callers take turns
         self._room = threading.Semaphore(_MAX_REQUESTS)
         self._encoding = threading.RLock()
@@ -59,10 +59,12 @@ class Vision:
         return hashlib.blake2b(described.encode(), digest_size=8).hexdigest()
 
     @contextmanager
-    def looking_at(self, pictures: list[Picture], caller: Hashable) -> Iterator[Future[list[Seen]]]:
+    def looking_at(
+        self, pictures: list[Picture], caller: Hashable, salt: str | None
+    ) -> Iterator[Future[list[Seen]]]:
         """The request counts as holding its embeddings until the block ends."""
         has_left = threading.Event()
-        future = self._threads.submit(partial(self._look, pictures, has_left), caller)
+        future = self._threads.submit(partial(self._look, pictures, salt, has_left), caller)
         try:
             yield future
         finally:
@@ -87,20 +89,21 @@ class Vision:
         with self._encoding:
             pass
 
-    def _look(self, pictures: list[Picture], has_left: threading.Event) -> list[Seen]:
+    def _look(self, pictures: list[Picture], salt: str | None, has_left: threading.Event) -> list[Seen]:
         self._room.acquire()
-        return [seen for picture in pictures if (seen := self._see(picture, has_left)) is not None]
+        return [seen for picture in pictures if (seen := self._see(picture, salt, has_left)) is not None]
 
-    def _see(self, picture: Picture, has_left: threading.Event) -> Seen | None:
+    def _see(self, picture: Picture, salt: str | None, has_left: threading.Event) -> Seen | None:
         with self._encoding:
             if self._is_closed:
                 raise UnavailableError("the generator is closed")
             if has_left.is_set():
                 return None
             image = picture.image()
-            if (seen := self._seen.get(digest := digest_of_pixels(image))) is None:
+            digest = digest_of_pixels(image)
+            if (seen := self._seen.get((salt, digest))) is None:
                 seen = Seen(digest, *self._encode(image))
-                self._seen.put(digest, seen, seen.embeddings.nbytes + 40 * len(seen.tokens))
+                self._seen.put((salt, digest), seen, seen.embeddings.nbytes + 40 * len(seen.tokens))
             return seen
 
     @torch.inference_mode()

@@ -43,8 +43,8 @@ HISTORY = [
     {"role": "tool", "tool_call_id": "b", "content": [{"type": "text", "text": "sun"}]},
     {"role": "tool", "tool_call_id": "a", "content": "rain"},
 ]
-COMMON = '<tool_call>\n{"name": "weather", "arguments": {{ c.function.arguments|tojson }}}\n</tool_call>'
 LLAMA = '{"name": "{{ c.function.name }}", "parameters": {{ c.function.arguments|tojson }}}'
+COMMON = f"<tool_call>\n{LLAMA.replace('parameters', 'arguments')}\n</tool_call>"
 ONE_CALL = "{% if m.tool_calls and m.tool_calls|length > 1 %}{{ raise_exception('one call') }}{% endif %}"
 OSLO, ROME = (
     f'<tool_call>\n{{"name": "weather", "arguments": {{"city": "{city}"}}}}\n</tool_call>'

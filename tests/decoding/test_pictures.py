@@ -7,6 +7,7 @@ import io
 import json
 import random
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from PIL import Image
 
 import maskahead as ma
 from maskahead.decoding.models import vision
+from maskahead.decoding.models.vision import Vision
 from tests.decoding import tiny
 from tests.integrations.test_cli import records, run
 
@@ -105,6 +107,13 @@ def test_only_the_same_pictures_share_pages(llm):
     assert [cached(noise(0)), cached(nearly), cached(), cached(noise(0), cache_salt="tenant")] == [0, 0, 0, 0]
     assert [cached(noise(0), nearly), cached(nearly, noise(0))] == [0, 0]
     assert cached(noise(0)) > 50
+
+
+def test_each_salt_has_a_picture_encoded_for_itself(llm):
+    with mock.patch.object(Vision, "_encode", autospec=True, side_effect=Vision._encode) as encode:
+        for salt in ("first", "second", "first"):
+            llm.generate([chat(noise(77))], max_tokens=1, cache_salt=salt)
+    assert encode.call_count == 2
 
 
 def test_every_form_of_a_picture_is_the_same_picture(llm, tmp_path):
