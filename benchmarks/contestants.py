@@ -59,8 +59,9 @@ class Server:
             time.sleep(0.1)
 
     def warm_up(self, prompts, schema, at_once):
-        """Asking for as many completions as it has slots copies the prompt into each."""
-        self._post("/completion", {"prompt": self._render(prompts[0]), "n_predict": 4, "n_cmpl": at_once})
+        """Each slot has a cache of its own, so each is given the examples."""
+        for slot, messages in enumerate(prompts):
+            self._post("/completion", {"prompt": self._render(messages), "n_predict": 2, "id_slot": slot})
 
     def turn(self, prompts, schema, at_once):
         options = {
@@ -73,6 +74,8 @@ class Server:
         seconds, replies = timed(
             lambda text: self._post("/completion", {"prompt": text, **options}), texts, at_once
         )
+        if any(it["timings"]["prompt_n"] > it["timings"]["cache_n"] for it in replies):
+            raise SystemExit("the server computed the shared examples again, so the race would not be fair")
         return Turn(seconds, [it["content"] for it in replies], [it["tokens_predicted"] for it in replies])
 
     def memory(self):

@@ -100,11 +100,14 @@ def test_a_growing_cache_with_shared_prefixes_changes_no_token(path, tmp_path, k
     assert statistics.cached_tokens > statistics.prompt_tokens / 4
 
 
-def test_answers_go_on_when_attention_changes_its_kernel(path, model):
-    prompts = [[*range(2, 300), *tail] for tail in tiny.prompts(20)]
+@pytest.mark.parametrize(("count", "num_cells"), [(20, 2048), (50, 4096)])
+def test_answers_go_on_when_the_cache_changes_its_kernel_or_type(path, model, monkeypatch, count, num_cells):
+    prompts = [[*range(2, 300), *tail] for tail in tiny.prompts(count)]
     with ma.Generator(path, draft=path, model_options={"n_threads": 1}) as llm:
+        context = llm._loop.engine.runner._context
+        monkeypatch.setattr(f"{context.__module__}._MAX_WIDE_BYTES", 2 * 2048 * context.bytes_per_cell)
         results = llm.generate(prompts, max_tokens=24, min_tokens=24, logprobs=0)
-        assert llm._loop.engine.runner._context.num_cells == 2048
+        assert (context.num_cells, context._is_wide(num_cells)) == (num_cells, num_cells == 2048)
     for prompt, result in zip(prompts, results, strict=True):
         logprobs = model(torch.tensor([prompt + result.tokens])).logits[0, -25:-1].log_softmax(-1)
         expected = logprobs[range(24), result.tokens].tolist()

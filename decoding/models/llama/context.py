@@ -26,6 +26,8 @@ _NO_ROOM = 1
 # On a CPU, plain attention is the quicker over a small cache. The fused kernel skips other sequences' cells,
 # and needs no memory for the scores.
 _MAX_PLAIN_CELLS = 1024
+# That kernel converts 16-bit cells each time that it reads them, so a small cache is quicker in 32 bits.
+_MAX_WIDE_BYTES = 256 << 20
 
 
 @dataclass(slots=True)
@@ -51,6 +53,8 @@ class Context:
             for column in (batch.token, batch.pos, batch.logits, batch.n_seq_id)
         )
         counts[:] = 1
+        self.max_cells = MAX_TOKENS
+        """How far the cache may grow."""
         self._open(MAX_TOKENS, 4)
 
         sizes = []
@@ -94,8 +98,8 @@ class Context:
         llama_cpp.llama_memory_clear(self._memory, True)
 
     def resize(self, num_cells: int, num_sequences: int) -> bool:
-        """Whether the contents were kept. The two kinds of attention store them differently."""
-        keeps = self._fuses(num_cells) == self._fuses(self.num_cells)
+        """Whether the contents were kept. They are lost if the kind of attention or of cell changes."""
+        keeps = all(ask(num_cells) == ask(self.num_cells) for ask in (self._fuses, self._is_wide))
         state = (ctypes.c_uint8 * llama_cpp.llama_state_get_size(self._pointer))()
         size = llama_cpp.llama_state_get_data(self._pointer, state, len(state))
         old = self.num_cells, self.num_sequences
@@ -115,6 +119,11 @@ class Context:
         fuses: bool | None = self._settings.get("flash_attn", False if is_plain else None)
         return fuses
 
+    def _is_wide(self, num_cells: int) -> bool:
+        is_ours = self._model.is_on_cpu and not self._settings.keys() & {"flash_attn", "type_k", "type_v"}
+        fits = _MAX_PLAIN_CELLS < num_cells <= self.max_cells // 2
+        return is_ours and fits and 2 * num_cells * self.bytes_per_cell <= _MAX_WIDE_BYTES
+
     def _open(self, num_cells: int, num_sequences: int) -> None:
         self.num_cells, self.num_sequences = num_cells, num_sequences
         parameters = llama_cpp.llama_context_default_params()
@@ -122,6 +131,8 @@ class Context:
         parameters.n_batch = parameters.n_ubatch = MAX_TOKENS
         parameters.n_threads = parameters.n_threads_batch = self._settings["n_threads"]
         parameters.kv_unified = parameters.swa_full = True
+        if self._is_wide(num_cells):
+            parameters.type_k = parameters.type_v = llama_cpp.GGML_TYPE_F32
         parameters.type_k = self._settings.get("type_k", parameters.type_k)
         parameters.type_v = self._settings.get("type_v", parameters.type_v)
         if (fuses := self._fuses(num_cells)) is not None:  # the field has had two names

@@ -57,8 +57,8 @@ def load(
     runners = [LlamaRunner(each) for each in contexts]
 
     def limit_cache(num_pages: int) -> None:
-        for runner in runners:
-            runner.max_cells = num_pages * PAGE_SIZE
+        for each in contexts:
+            each.max_cells = num_pages * PAGE_SIZE
 
     return Loaded(
         model,

@@ -47,8 +47,6 @@ class LlamaRunner:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.max_cells = context.num_cells
-        """How far the cache may grow."""
         self._running: dict[Sequence, _Track] = {}
         self._idle: list[_Track] = []
         self._clock = 0  # tokens computed
@@ -64,11 +62,8 @@ class LlamaRunner:
             self._idle.append(self._running.pop(sequence))
         steps = [(row, self._tokens_before(row)) for row in batch.rows]
         try:
-            try:
-                self._compute(steps)
-            except _CacheLost:  # once in a context's life
+            while not self._compute(steps):  # the cache grew and was lost: at most twice in a context's life
                 self._forget()
-                self._compute(steps)
         except BaseException:
             self._forget()
             raise
@@ -83,15 +78,19 @@ class LlamaRunner:
         tokens, track = row.sequence.text.tokens[: row.start], self._running.get(row.sequence)
         return tokens if track is None else tokens + track.tokens[len(tokens) : row.start]
 
-    def _compute(self, steps: list[tuple[Row, list[int]]]) -> None:
-        for row, before in steps:
-            track = self._running.get(row.sequence) or self._admit(row.sequence, before)
-            if track.tokens != before:
-                length = self._reusable(track, before)
-                self._context.truncate(track.number, length)
-                del track.tokens[length:]
-            self._queue(track, before[len(track.tokens) :] + row.tokens(), row.wanted)
-        self._run()
+    def _compute(self, steps: list[tuple[Row, list[int]]]) -> bool:
+        try:
+            for row, before in steps:
+                track = self._running.get(row.sequence) or self._admit(row.sequence, before)
+                if track.tokens != before:
+                    length = self._reusable(track, before)
+                    self._context.truncate(track.number, length)
+                    del track.tokens[length:]
+                self._queue(track, before[len(track.tokens) :] + row.tokens(), row.wanted)
+            self._run()
+        except _CacheLost:
+            return False
+        return True
 
     def _forget(self) -> None:
         self._running, self._idle, self._queued, self._logits = {}, [], Tokens(), []
@@ -178,8 +177,8 @@ class LlamaRunner:
 
     def _make_room(self) -> None:
         context = self._context
-        if context.num_cells < self.max_cells:
-            if not context.resize(min(2 * context.num_cells, self.max_cells), context.num_sequences):
+        if context.num_cells < context.max_cells:
+            if not context.resize(min(2 * context.num_cells, context.max_cells), context.num_sequences):
                 raise _CacheLost
         elif self._idle:
             self._drop(min(self._idle, key=_last_use))
