@@ -127,10 +127,20 @@ def lists(folder, count, seed):
 
 
 def reports(folder, count, seed):
+    """With examples: without them the smaller model copies whole sentences, however long the text is."""
+    examples = [
+        (
+            "The lift was out of order. Two buyers flew in from Madrid, and one from Accra.",
+            ["Madrid", "Accra"],
+        ),
+        ("Lunch was served at noon. The budget was not discussed.", []),
+        ("Our guest lives in Tallinn. She left before the vote.", ["Tallinn"]),
+    ]
     group = Group(
         "List the cities in this text:\n\n{text}",
         list[str],
         list(made_up.reports(count, seed)),
+        examples,
         max_tokens=200,
     )
     return Set([group], items, ["no constraint", "default", "quoted", "quoted, chunk_tokens"])
