@@ -115,7 +115,7 @@ def strings_of(value, path=()):
 def unconstrained(llm, group, **options):
     max_tokens = group.max_tokens + options.get("think", 0)
     results = llm.generate(prompts_of(llm, group, **options), max_tokens=max_tokens)
-    kind = ma.json_schema(group.type).schema.get("type")
+    kind = pydantic.TypeAdapter(group.type).json_schema()["type"]
     return [Answer(leniently(result.text, kind)) for result in results]
 
 

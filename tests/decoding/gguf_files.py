@@ -53,18 +53,19 @@ def of_mamba(path):
 
 
 def of_gemma(path):
-    """Attends through a window of 24 tokens."""
+    """Five layers attend through a window of 24 tokens. An older llama.cpp crashes without the sixth."""
     layer = {f"attn_{name}": [32, 32] for name in ("q", "k", "v", "output")}
     layer |= {f"ffn_{name}": [32, 32] for name in ("gate", "up", "down")}
     layer |= {f"{name}_norm": [32] for name in ("attn", "post_attention", "ffn", "post_ffw")}
     layer |= {"attn_q_norm": [16], "attn_k_norm": [16]}
     settings = {"feed_forward_length": 32, "attention.head_count": 2, "attention.sliding_window": 24}
-    return _write(path, "gemma3", settings, _random({f"{name}.weight": it for name, it in layer.items()}))
+    tensors = _random({f"{name}.weight": it for name, it in layer.items()}, num_layers=6)
+    return _write(path, "gemma3", settings | {"block_count": 6}, tensors)
 
 
-def _random(layer):
+def _random(layer, num_layers=2):
     rng = np.random.default_rng(0)
-    shapes = {f"blk.{index}.{name}": shape for index in range(2) for name, shape in layer.items()}
+    shapes = {f"blk.{index}.{name}": shape for index in range(num_layers) for name, shape in layer.items()}
     shapes |= {
         "token_embd.weight": [tiny.SIZE, 32],
         "output.weight": [tiny.SIZE, 32],

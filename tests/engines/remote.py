@@ -30,9 +30,8 @@ def check_llama_server(program, model, folder):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    options = (
-        f"--host 127.0.0.1 --port {port} --api-key of-this-test --ctx-size 4096 --parallel 4 --threads 1"
-    )
+    options = f"--host 127.0.0.1 --port {port} --api-key of-this-test --ctx-size 4096 --parallel 4"
+    options += " --threads 1 --no-context-shift"
     with subprocess.Popen([program, "--model", model, *options.split()], stderr=subprocess.DEVNULL) as server:
         try:
             llm, deadline = (
