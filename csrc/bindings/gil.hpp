@@ -36,8 +36,8 @@ template <class Work>
 auto releasing_gil_if_long(Work work) {
   struct Releaser final : LongWorkListener {
     void on_long_work() override {
-      fork_guard().gate->lock_shared();
-      state = PyEval_SaveThread();
+      // The caller may hold a lock that others want inside the gate, so it keeps the GIL rather than wait.
+      if (fork_guard().gate->try_lock_shared()) state = PyEval_SaveThread();
     }
     ~Releaser() {
       if (!state) return;
