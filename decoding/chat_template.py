@@ -61,7 +61,7 @@ class Chat(NamedTuple):
         parts = getattr(constraint, "parts", [constraint])
         enforced = next((part for part in parts if isinstance(part, ToolsGrammar)), None)
         tools = enforced if options.tools is None else options.tools or None
-        return cls(messages, variables, tools, enforced and enforced.family)
+        return cls(messages, variables, tools, enforced.family if enforced else None)
 
 
 class ChatTemplate:

@@ -92,7 +92,7 @@ def as_picture(value: Any) -> Picture | None:
 def picture_part(part: Any, where: str) -> dict[str, Any] | None:
     """A content part of OpenAI's or of `transformers`, or a bare picture, in our form. None for any other."""
     if isinstance(part, Mapping) and part.get("type") in _PART_TYPES:
-        given = next((part[key] for key in ("image", "image_url", "url", "path") if key in part), None)
+        given: Any = next((part[key] for key in ("image", "image_url", "url", "path") if key in part), None)
         given = given.get("url") if isinstance(given, Mapping) else given
         is_data = isinstance(given, str) and given[:5].lower() == "data:"
         if (part := Picture(given) if is_data else as_picture(given)) is None:

@@ -107,15 +107,17 @@ class GatheredAttention:
                 keys, values = layer.keys[slots], layer.values[slots]
             else:
                 keys, values = layer.keys.index_select(0, slots), layer.values.index_select(0, slots)
-            states = [
+            asked, keys, values = (
                 each.view(num_rows, -1, num_key_heads, each.shape[-1]).transpose(1, 2)
                 for each in (heads.index_select(0, queries), keys, values)
-            ]
+            )
             if self._shared is None:
-                output = torch.nn.functional.scaled_dot_product_attention(*states, bias, scale=scale)  # type: ignore[call-arg, arg-type]
+                output = torch.nn.functional.scaled_dot_product_attention(
+                    asked, keys, values, bias, scale=scale
+                )
             else:  # the same kernel, under the name that also gives its log-sum-exps
                 output, total = torch._scaled_dot_product_flash_attention_for_cpu(
-                    *states, attn_mask=bias, scale=scale
+                    asked, keys, values, attn_mask=bias, scale=scale
                 )
                 sums.append(total.transpose(1, 2).reshape(-1, 1))
             outputs.append(output.transpose(1, 2).flatten(0, 2))

@@ -119,4 +119,5 @@ def _attend(
 
 @cache
 def _compiled() -> Callable[..., torch.Tensor]:
-    return torch.compile(_attend, fullgraph=True, dynamic=True, recompile_limit=_MAX_COMPILES)
+    compile_it: Callable[..., Callable[..., torch.Tensor]] = torch.compile  # its stub lacks an option
+    return compile_it(_attend, fullgraph=True, dynamic=True, recompile_limit=_MAX_COMPILES)

@@ -43,7 +43,7 @@ class PackedWeight(torch.Tensor):
         values = flat[places]
         if not ((values.half() - values).abs() <= _MAX_ERROR).all():
             return None
-        self: PackedWeight = torch.Tensor._make_wrapper_subclass(  # type: ignore[assignment]
+        self: PackedWeight = torch.Tensor._make_wrapper_subclass(
             cls, plain.shape, dtype=plain.dtype, device=plain.device, requires_grad=weight.requires_grad
         )
         self._packed = torch.ops.quantized.linear_prepack_fp16(plain, None)
@@ -51,7 +51,7 @@ class PackedWeight(torch.Tensor):
         self._multiply = torch.ops.quantized.linear_dynamic_fp16.default._op
         self._inexact = places, values
         self._plain = plain if keeps_rows else None
-        self._is_param = True  # type: ignore[attr-defined]  # how a subclass passes for a Parameter
+        self._is_param = True  # how a subclass passes for a Parameter
         return self
 
     def unpacked(self) -> torch.Tensor:

@@ -42,7 +42,8 @@ class Connection:
         key = options.get("api_key") or os.environ.get("OPENAI_API_KEY", "")
         if not isinstance(key, str):
             raise TypeError(f"api_key must be the key as a string, not a {type(key).__name__}")
-        self._client = openai.OpenAI(base_url=url, **options | {"api_key": key.strip() or _NO_KEY})
+        options = {**options, "api_key": key.strip() or _NO_KEY}
+        self._client = openai.OpenAI(base_url=url, **options)
         headers = self._client.default_headers.items()
         keys = [it for name, it in headers if isinstance(it, str) and _SECRET_HEADER.search(name)]
         self._keys = _pattern_of([key.strip(), *(re.sub("^(Bearer|Basic) ", "", it) for it in keys)])
@@ -148,6 +149,7 @@ class Connection:
 
     def _call(self, call: Callable[[], T]) -> T:
         """The client's error is not kept as a cause: it has the request, whose headers hold the key."""
+        status: int | None
         try:
             return call()
         except UnicodeEncodeError:

@@ -81,7 +81,7 @@ class Preview:
     def __init__(self, grammar: Grammar | None) -> None:
         self.text = ""
         self._is_json = isinstance(grammar, JsonGrammar)
-        self._readers = grammar and (grammar.in_any_layout.text_matcher(), grammar.partial_reader())
+        self._readers = (grammar.in_any_layout.text_matcher(), grammar.partial_reader()) if grammar else None
 
     def after(self, text: str) -> Chunk | None:
         text = text.strip(_SPACE) if self._is_json else text

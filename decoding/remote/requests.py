@@ -108,7 +108,7 @@ def _messages(chat: Chat) -> list[Message]:
     messages = with_tool_turns_as_text(chat.messages, chat.family or COMMON_FAMILY)
     return [
         {"role": "system" if it["role"] == "developer" else it["role"], "content": text_of(it["content"])}
-        for it in with_instruction(messages, chat.tools and chat.tools.describe_tools())
+        for it in with_instruction(messages, chat.tools.describe_tools() if chat.tools else None)
     ]
 
 

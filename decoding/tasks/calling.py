@@ -37,8 +37,8 @@ class Toolbox:
                     "Pass a function, or use ma.tools(...) as the constraint and run the calls yourself"
                 )
         self._max_turns = max_turns
-        self._offer: Callable[..., Any] = partial(tools, functions, model=family)
-        self.calls: ToolsGrammar = self._offer(tool_choice="required")
+        self._offer = partial(tools, functions, model=family)
+        self.calls = self._offer(tool_choice="required")
 
     def loop(self, answer: Grammar | None, options: dict[str, Any]) -> ToolLoop:
         if isinstance(answer, ToolsGrammar):

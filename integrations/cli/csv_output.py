@@ -59,7 +59,9 @@ def write_table(lines: list[Line], path: str) -> None:
 
 
 def _cells(line: Line) -> dict[str, Any]:
-    cells = {name: line[name] for name in ("index", "id", "reasoning", "error") if name in line}
+    cells: dict[str, Any] = {
+        name: value for name, value in line.items() if name in ("index", "id", "reasoning", "error")
+    }
     for name, pointer, value in _flattened(line["value"], "", ""):
         cells[f"value{name}"] = value
         inside = [each for at, each in line.get("fields", {}).items() if f"{at}/".startswith(f"{pointer}/")]

@@ -162,7 +162,7 @@ def _constraint(given: dict[str, Any]) -> tuple[Grammar | None, str | None]:
     except (TypeError, ValueError) as error:
         code = "invalid_schema" if isinstance(error, GrammarError) else "invalid_value"
         raise ParameterError(name, str(error), code) from None
-    return grammar, grammar and "\n".join(filter(None, [purpose, grammar.describe()]))
+    return grammar, "\n".join(filter(None, [purpose, grammar.describe()])) if grammar else None
 
 
 def _must_call(choice: Any) -> bool:
