@@ -21,6 +21,7 @@ from .engine.step import Engine
 from .models import llama
 from .models.loaded import Loaded
 from .models.loading import context_of, load_model, load_tokenizer, stop_tokens_of
+from .models.openmp import end_idle_team
 from .models.probe import Choice, Probe
 from .models.sizing import make_pages
 from .models.vision import as_answered
@@ -124,6 +125,7 @@ def assemble(
     # needs every step's tokens.
     may_run_ahead = overlap and device.is_asynchronous and paged and (draft is None or draft is False)
     capacity = pages.max_tokens
+    end_idle_team()
     return Parts(
         engine=Engine(
             scheduler, runners[0], sampler, lookahead, device, recorder, stops, may_run_ahead, drafter

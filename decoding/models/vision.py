@@ -25,6 +25,7 @@ from ..engine.batch import Row
 from ..engine.sequence import Overlay
 from ..pictures import Picture, digest_of_pixels
 from ..results import UnavailableError
+from .openmp import end_idle_team
 from .views import private_view
 
 FAMILIES = ("idefics3", "llava")
@@ -103,6 +104,7 @@ class Vision:
             digest = digest_of_pixels(image)
             if (seen := self._seen.get((salt, digest))) is None:
                 seen = Seen(digest, *self._encode(image))
+                end_idle_team()
                 self._seen.put((salt, digest), seen, seen.embeddings.nbytes + 40 * len(seen.tokens))
             return seen
 

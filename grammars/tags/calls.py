@@ -38,7 +38,7 @@ def tools(
     key_order: Literal["schema", "any"] = "schema",
     strict: bool = True,
     limits: Limits = DEFAULT_LIMITS,
-) -> Grammar:
+) -> ToolsGrammar:
     """A turn that calls `tools` (functions, classes or OpenAI-style definitions). Its value is a `Reply`.
 
     `tool_choice` is "auto", "required", "none", or the one tool to call. `response` is a type or schema for

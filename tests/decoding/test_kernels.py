@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -151,3 +152,14 @@ def test_gathered_attention_equals_the_definition(monkeypatch, window):
     if window is None:  # a prefix was read in place, one was gathered once, and some steps had neither
         kinds = {plan._shared is not None and type(plan._calls[0].slots) for plan in plans}
         assert kinds == {slice, torch.Tensor, False}
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="counts threads as Linux lists them")
+def test_loading_leaves_no_idle_openmp_team():
+    if "libgomp.so.1" not in Path("/proc/self/maps").read_text() or torch.get_num_threads() == 1:
+        pytest.skip("torch has no team of GNU's OpenMP here")
+    torch.ones(1 << 20).sum()
+    with ma.Generator(tiny.model(), tiny.tokenizer()):
+        before = set(Path("/proc/self/task").iterdir())
+        torch.ones(1 << 20).sum()
+        assert set(Path("/proc/self/task").iterdir()) - before  # a team had to be started
