@@ -12,6 +12,7 @@ import json
 import threading
 import time
 from contextlib import suppress
+from uuid import uuid4
 
 import numpy as np
 import pydantic
@@ -83,7 +84,8 @@ def neighbours(llm, cases):
 def gaps_beside(llm, neighbour, num_tokens):
     done = threading.Event()
     thread = threading.Thread(target=neighbour, args=(done,))
-    chunks = llm.stream(STORY, ma.regex("[a-zA-Z ,.]{2000}"), max_tokens=num_tokens)
+    # A salt of its own, or drafts would guess the whole story from the last turn's.
+    chunks = llm.stream(STORY, ma.regex("[a-zA-Z ,.]{2000}"), max_tokens=num_tokens, cache_salt=uuid4().hex)
     next(chunks)
     thread.start()
     times = [time.perf_counter() for _ in chunks]
