@@ -1,7 +1,7 @@
 """Throughput on a real model with a new schema for every request, as a share of unconstrained throughput.
 
-Jump-forward is off, so both sides take a step for each token. Turns alternate, each unconstrained request is
-as long as its constrained twin, and no prompt shares a page with another. Compiling is inside the time.
+Jump-forward and drafts are off, so both sides take a step for each token. Turns alternate, each unconstrained
+request is as long as its constrained twin, and no prompt shares a page with another. Compiling is timed too.
 
     python -m benchmarks.constraint_cost
 """
@@ -47,7 +47,7 @@ def main():
     print(
         "batch  unconstrained tokens/s  constrained tokens/s    ratio (median and range)  waiting for masks"
     )
-    with ma.Generator(MODEL, jump_forward=False) as llm:
+    with ma.Generator(MODEL, jump_forward=False, draft=False) as llm:
         seconds_per_token(llm, rng, [None] * 8, [4] * 8)
         for batch, num_pairs in PAIRS.items():
             pairs, waiting = [], 0.0
