@@ -133,7 +133,7 @@ def _name_of(reference: Any) -> Any:
 
 class ToolsGrammar(TagGrammar, Derived):
     def __init__(
-        self, fields: Any, contents: Contents, offered: Sequence[Tool], model: str, recipe: partial[Grammar]
+        self, fields: Any, contents: Contents, offered: Sequence[Tool], model: str, recipe: partial[Any]
     ) -> None:
         super().__init__(fields, "", contents, recipe)
         self._offered, self._model = offered, model
