@@ -209,3 +209,11 @@ def _call(given: Any, where: str) -> dict[str, Any]:
         raise TypeError(f"{where} has an id that is not a string: {call['id']!r:.80}")
     named = {"id": call["id"]} if call.get("id") else {}
     return {**named, "type": "function", "function": {"name": name, "arguments": dict(arguments)}}
+
+
+def correction_turns(answer: str, complaint: str) -> list[Message]:
+    """Show the model an answer of its own that was refused, and ask for another."""
+    return [
+        {"role": "assistant", "content": answer},
+        {"role": "user", "content": f"That answer is not valid: {complaint}\nCorrect it."},
+    ]

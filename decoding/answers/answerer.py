@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...grammars import Grammar
-from ..chats import Message, is_begun, text_of
+from ..chats import Message, correction_turns, is_begun, text_of
 from ..compiling import Compiled, Compiler
 from ..labels import as_taught, shares
 from ..models.vision import Seen, Vision
@@ -63,10 +63,7 @@ class Answerer:
         def ask_again(answer: str, complaint: str) -> Procedure[Asker]:
             assert messages is not None
             begun = text_of(messages.pop()["content"]) if options.continues and is_begun(messages) else ""
-            messages.append({"role": "assistant", "content": begun + answer})
-            messages.append(
-                {"role": "user", "content": f"That answer is not valid: {complaint}\nCorrect it."}
-            )
+            messages.extend(correction_turns(begun + answer, complaint))
             return ask(messages)
 
         try:

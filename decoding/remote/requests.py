@@ -13,7 +13,7 @@ from ...grammars.export import Gbnf
 from ...grammars.schema import JsonGrammar, QuotingGrammar
 from ...grammars.tags import COMMON_FAMILY
 from ..chat_template import Chat
-from ..chats import Message, is_begun, text_of, with_instruction, with_tool_turns_as_text
+from ..chats import Message, correction_turns, is_begun, text_of, with_instruction, with_tool_turns_as_text
 from ..options import DEFAULTS, Options
 from ..prompts import as_messages, last_user_text
 from ..results import Note, Result, UnavailableError
@@ -94,8 +94,7 @@ def asking_again(request: Request, refused: Result) -> Request:
     messages, extra, said = request.body["messages"], request.body["extra_body"], refused.text
     if "continue_final_message" in extra:
         messages, said = messages[:-1], messages[-1]["content"] + said
-    complaint = f"That answer is not valid: {refused.error}\nCorrect it."
-    messages = [*messages, {"role": "assistant", "content": said}, {"role": "user", "content": complaint}]
+    messages = [*messages, *correction_turns(said, str(refused.error))]
     extra = {name: value for name, value in extra.items() if name not in _GOES_ON}
     return request._replace(body={**request.body, "messages": messages, "extra_body": extra})
 
