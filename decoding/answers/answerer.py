@@ -69,13 +69,15 @@ class Answerer:
         try:
             messages = as_messages(prompt)
             compiled = None if grammar is None else (yield from wait(grammar))
+            minds_case = isinstance(compiled, Grammar) and not _has_examples(messages or [])
             if isinstance(compiled, Grammar):
                 source = last_user_text(prompt) if options.source is None else options.source
                 quoting = compiled.with_source(source, "piece" if options.is_piece else "answer")
                 compiled = self.compiler.compile_here(quoting)
             seen += yield from self._look(messages, caller, options.sampling.cache_salt, held)
+            asker = yield from ask(prompt)
             answering = Answering(
-                (yield from ask(prompt)), compiled, options, ask_again if messages else None, listener
+                asker, compiled, options, ask_again if messages else None, listener, minds_case
             )
             result = yield from answering.result()
         except Exception as error:  # it keeps its traceback
@@ -136,3 +138,8 @@ class Answerer:
         return replace(
             asker, prompt=tokens, overlay=overlay, sampling=replace(asker.sampling, cache_salt=salt)
         )
+
+
+def _has_examples(messages: list[Message]) -> bool:
+    """A model that has seen an answer keeps the source's case, so watching it would only cost time."""
+    return any(each["role"] == "assistant" and "tool_calls" not in each for each in messages[:-1])

@@ -14,7 +14,7 @@ from ..results import Note
 from .attempts import Asker
 from .written import Beginning, Written
 
-_MIN_PROBABILITY = 0.02  # of a `]` that is taken for the model's own
+_MIN_PROBABILITY = 0.1  # of a `]` that is taken for the model's own
 _OPENINGS = (b'["', b'[{"', b"[[")
 
 

@@ -115,6 +115,10 @@ class Written:
         before = b"".join(self._pieces[position : position + 1])[: offset - self._starts[position]]
         return position, spell([before + data], self._vocabulary)
 
+    def cut_at(self, position: int) -> tuple[bytes, bytes]:
+        """The text before a token, and from it on."""
+        return b"".join(self._pieces[:position]), b"".join(self._pieces[position:])
+
     def after(self, node: Node) -> bytes:
         """What the token that ends a value holds beyond it."""
         return self.data[node.end : self._starts[self.positions(node).stop]]

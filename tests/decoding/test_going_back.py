@@ -205,7 +205,7 @@ def test_mistakes_in_the_options_show_when_decorating(options, message):
         ma.structured(llm, **options)(add)
 
 
-@pytest.mark.parametrize(("chance", "items"), [(0.001, ["tea"]), (0.2, [])])
+@pytest.mark.parametrize(("chance", "items"), [(0.001, ["tea"]), (0.05, ["tea"]), (0.2, [])])
 def test_a_list_that_only_the_mask_closed_gets_an_item(chance, items):
     answers = {order(items=[]): chance, order(items=["tea"]): chance / 10, order().replace('["', "['"): 1}
     result = ask(answers, Order, leave_loops=True)

@@ -4,9 +4,10 @@ import json
 import random
 import re
 from itertools import pairwise
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 import maskahead as ma
 from maskahead.decoding.tasks.documents import merged, pieces_of
@@ -54,6 +55,31 @@ def test_a_list_quotes_each_place_once_and_says_what_it_left_out(written, kept):
     assert [(note.kind, note.pointer) for note in result.notes] == [("loop", "/fruits")]
     assert len({field.span for field in result.fields.values()}) == len(result.fields)
     assert result.fields["/price"].confidence > 0.9
+
+
+@pytest.mark.parametrize(
+    ("wanted", "word"), [("Figs", "figs"), ("FIGS", "figs"), ("oslo", "Oslo"), ("usa", "USA")]
+)
+def test_a_word_that_the_model_wants_in_another_case_is_quoted_as_the_source_has_it(wanted, word):
+    source = "Ann sends 7 figs to Oslo, USA"
+    answers = {basket([wanted]): 0.9, basket([source]): 0.01, basket([word]): 0.001}
+    shown = [{"role": "user", "content": "Read."}, {"role": "assistant", "content": basket([])}]
+    with tiny.scripted(answers) as llm:
+        alone, taught = llm.generate(["Read.", [*shown, shown[0]]], Basket, source=source)
+    assert alone.value.fruits == [word] and not alone.notes
+    assert taught.value.fruits == [source]
+
+
+def test_a_retry_is_not_led_back_to_the_word_that_was_refused():
+    def refuse(word):
+        assert word != "figs"
+        return word
+
+    answers = {'"Figs"': 0.9, '"kiwis"': 0.01, '"figs"': 0.001}
+    checked = Annotated[ma.Quoted[str], AfterValidator(refuse)]
+    with tiny.scripted(answers) as llm:
+        (result,) = llm.generate(["figs and kiwis"], checked, retries=1)
+    assert result.value == "kiwis" and [note.kind for note in result.notes] == ["retry"]
 
 
 def test_the_source_is_the_first_text_or_the_one_that_is_named():
