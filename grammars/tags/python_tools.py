@@ -49,7 +49,7 @@ def read_python_tool(given: Any) -> Tool:
     text = next(filter(None, map(inspect.getdoc, own)), None) or _docstring(inner)
     name = name or type(inner).__name__
     parameters, function, notes = read_signature(given, name)
-    return _documented(name, text, parameters, function, notes)
+    return _without_generated_text(_documented(name, text, parameters, function, notes), inner)
 
 
 def read_framework_tool(given: Any, limits: Limits) -> Tool:
@@ -98,8 +98,13 @@ def _read_class(tp: Any) -> Tool:
     origin = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
     fields = getattr(cls, "__pydantic_fields__", {}).items()
     notes = {key: {"description": field.description} for key, field in fields if field.description}
-    tool = _documented(_class_name(named), _docstring(origin), tp, tp, notes)
-    is_generated = dataclasses.is_dataclass(cls) and tool.text.startswith(f"{cls.__name__}(")
+    return _without_generated_text(_documented(_class_name(named), _docstring(origin), tp, tp, notes), cls)
+
+
+def _without_generated_text(tool: Tool, cls: Any) -> Tool:
+    """A dataclass with no docstring is given its signature as one."""
+    is_dataclass = isinstance(cls, type) and dataclasses.is_dataclass(cls)
+    is_generated = is_dataclass and tool.text.startswith(f"{cls.__name__}(")
     return dataclasses.replace(tool, description="") if is_generated else tool
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import sys
 import types
@@ -51,7 +52,9 @@ def read_signature(function: Any, name: str) -> tuple[Any, Callable[..., Any], d
     *wrappers, inner = layers_of(function)
     try:
         signature, bound = _unbound(_signature(inner), [it for it in wrappers if isinstance(it, partial)])
-        hints = {key: _hint(each, inner) for key, each in signature.parameters.items()}
+        hints = {
+            key: _with_metadata(_hint(each, inner), key, inner) for key, each in signature.parameters.items()
+        }
     except GrammarError:
         raise
     except (NameError, AttributeError, SyntaxError, TypeError, ValueError) as error:
@@ -105,8 +108,10 @@ def _as_type(name: str, fields: dict[str, Any], others: Any, bound: set[str], in
     if others is not Any:  # another key must not replace what a partial has fixed
         fields = dict.fromkeys(bound, NotRequired[Annotated[Any, SkipJsonSchema()]]) | fields  # type: ignore[type-arg]
     arguments = _typed_dict(name, fields)
-    if _has_fields(inner):
-        config = inner.model_config if issubclass(inner, BaseModel) else inner.__pydantic_config__
+    if isinstance(inner, type):
+        config = (
+            inner.model_config if issubclass(inner, BaseModel) else getattr(inner, "__pydantic_config__", {})
+        )
         kept = {key: value for key, value in config.items() if key not in ("alias_generator", "extra")}
         arguments.__pydantic_config__ = kept
     return arguments if others is Any else Annotated[arguments, GetPydanticSchema(partial(_opened, others))]
@@ -174,6 +179,15 @@ def _hint(parameter: Parameter, inner: Any) -> Any:
     local = {each.__name__: each for each in getattr(owner, "__type_params__", ())}
     holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
     return typing.get_type_hints(holder, names, local, include_extras=True)["hint"]
+
+
+def _with_metadata(hint: Any, name: str, inner: Any) -> Any:
+    """Pydantic reads the `metadata` of a dataclass's field as arguments of `Field`."""
+    if not isinstance(inner, type) or not dataclasses.is_dataclass(inner) or _has_fields(inner):
+        return hint
+    metadata = getattr(inner.__dataclass_fields__.get(name), "metadata", {})
+    known = {key: value for key, value in metadata.items() if key in inspect.signature(Field).parameters}
+    return Annotated[hint, Field(**known)] if known else hint
 
 
 def _unpacked(keywords: Any, name: str) -> dict[str, Any]:

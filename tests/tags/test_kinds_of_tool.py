@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, NewType, Typ
 
 import pydantic
 import pytest
-from pydantic import BaseModel, Field, PlainValidator, RootModel, SecretStr, v1
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, RootModel, SecretStr, v1
 from pydantic_core import core_schema
 from typing_extensions import NotRequired, TypeAliasType, TypedDict, Unpack
 
@@ -69,6 +69,14 @@ class Line:
     shop: str
     count: "int"
     codes: list[str] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class Shelf:
+    __pydantic_config__ = ConfigDict(str_max_length=3)
+    shop: str
+    count: int = dataclasses.field(metadata={"ge": 1, "unit": "boxes"})
+    code: str = "a"
 
 
 def share(parts: int, exact: "Fraction | None" = None) -> "Fraction":
@@ -144,6 +152,13 @@ IN_OSLO = functools.update_wrapper(functools.partial(forecast, "Oslo"), forecast
             [{}, {"howMany": -1}, {"howMany": 1, "codes": ["long"]}, {"shop": "b", "howMany": 1}],
         ),
         (functools.partial(Line, "a"), "Line", {"count": 1}, Line("a", 1), [{}, {"count": "1"}]),
+        (
+            functools.partial(Shelf, "a"),
+            "Shelf",
+            {"count": 1},
+            Shelf("a", 1),
+            [{}, {"count": 0}, {"count": 1, "code": "long"}],
+        ),
         (functools.partial(share, exact=None), "share", {"parts": 3}, 3, [{"parts": "3"}]),
         (draw, "draw", {"shape": "a", "width": 2}, ("a", {"width": 2}), [{"shape": "a"}]),
         (functools.partial(draw, width=1), "draw", {"shape": "a"}, ("a", {"width": 1}), [{"width": 2}]),
@@ -172,6 +187,11 @@ def test_python_tools(tool, name, valid, result, invalid):
     assert turn.parse(call(name, valid)).calls[0].run() == result
     assert [arguments for arguments in invalid if turn.matches(call(name, arguments))] == []
     assert turn.definitions[0]["function"]["name"] == name and name in turn.describe()
+
+
+def test_the_signature_that_a_dataclass_gets_as_its_docstring_is_no_description():
+    for tool in (Shelf, functools.partial(Shelf, "a")):
+        assert ma.tools([tool]).definitions[0]["function"]["description"] == ""
 
 
 INTEGER, NEEDED = {"type": "integer"}, {"type": "integer", "required": True}
