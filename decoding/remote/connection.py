@@ -64,7 +64,8 @@ class Connection:
     def complete(self, body: dict[str, Any]) -> Answer:
         completion = self._call(lambda: self._client.chat.completions.create(model=self.model, **body))
         choice = self._choice(completion)
-        message = choice.message
+        if (message := choice.message) is None or not isinstance(message.content, str | None):
+            raise ValueError(f"{self._url} answered with no message of text, unlike OpenAI's API")
         if refusal := getattr(message, "refusal", None):
             raise ValueError(f"the model refused: {refusal:.200}")
         reasoning = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
@@ -88,7 +89,8 @@ class Connection:
 
     def scores(self, answer: Answer, cache_salt: str | None) -> Scores:
         choice = answer.completion.choices[0]
-        if not (entries := choice.logprobs and choice.logprobs.content):
+        entries = choice.logprobs and choice.logprobs.content
+        if not entries or any(it.logprob is None for it in entries):
             raise UnavailableError(
                 "confidence needs log-probabilities, and the server gave none: call the function for its "
                 "value alone, without fields or min_confidence"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import threading
+import zlib
 from contextlib import suppress
 from copy import copy
 from typing import Any, Literal, NamedTuple, get_args
@@ -74,6 +76,8 @@ def request_for(prompt: Any, grammar: Grammar | None, options: Options, server: 
     body: dict[str, Any] = {name: getattr(options.sampling, name) for name in _STANDARD}
     body = {name: value for name, value in body.items() if value not in (None, ())}
     body |= {"messages": _messages(chat), **({"logprobs": True} if options.needs_confidence else {})}
+    if "seed" in body:  # a server would give every prompt with one seed the same luck
+        body["seed"] = zlib.crc32(json.dumps([body["seed"], body["messages"]]).encode()) >> 1
     extra = _extensions(chat, options, server)
     constraint, narrowed = ({}, ()) if grammar is None else _constraint(grammar, quotes, server)
     notes = tuple(Note("narrowed", f"the server was sent a grammar that is narrowed {it}") for it in narrowed)
