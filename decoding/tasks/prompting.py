@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import json
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from ...grammars import Grammar, as_grammar
 from ...grammars.tags import Reply, ToolsGrammar, write_reply
 from ..chats import WrittenCalls
 from ..thinking import Markers
-from .arguments import Binder
+from .arguments import Binder, may_be_text
 from .task import Question
 from .templates import Template
 
@@ -29,8 +28,6 @@ Messages = list[dict[str, Any]]
 
 RETURN_TYPE: Any = object()
 """In place of a constraint: the function's own."""
-
-_MAY_BE_TEXT = re.compile(r"str \| None|None \| str|(typing\.)?Optional\[str\]")
 
 
 class Example(NamedTuple):
@@ -113,7 +110,7 @@ class Prompter:
         """A text that is None is an empty one, or the next argument would be quoted in its place."""
         parameter = self.signature.parameters[name]
         if value is None:
-            return bool(_MAY_BE_TEXT.fullmatch(str(parameter.annotation)))
+            return may_be_text(parameter)
         return isinstance(value, str) and not isinstance(value, Enum)
 
     def _messages(self, examples: Messages, turns: Messages, form: str | None) -> Messages:

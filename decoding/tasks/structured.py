@@ -257,11 +257,8 @@ class StructuredFunction(Generic[P, T, R]):
                 Exception
             ) as error:  # the user's row or prompt function: that row's error, with its traceback
                 questions.append(error)
-        if binder.unused:
-            unused = (
-                f"{[*binder.unused]} are not parameters, and were left out while a parameter took its default"
-            )
-            warnings.warn(unused, GenerationWarning, stacklevel=4)
+        for doubt in binder.doubts():
+            warnings.warn(doubt, GenerationWarning, stacklevel=4)
         return questions
 
     def _results(
@@ -282,8 +279,9 @@ class StructuredFunction(Generic[P, T, R]):
         if output is not None:
             name = str(getattr(getattr(task.model, "model", None), "name_or_path", ""))
             job = Job(task, questions, listed_ids(own.get("ids"), len(questions)), "", spellings_of(name))
-            run(job, output, progress=progress, retry_failed=own.get("retry_failed", False))
-            return [restore(line, task.grammar) for line in read_job(output)]
+            fresh: dict[int, Result] = {}
+            run(job, output, progress=progress, retry_failed=own.get("retry_failed", False), fresh=fresh)
+            return [fresh.get(line["index"]) or restore(line, task.grammar) for line in read_job(output)]
         results = [Result()] * len(questions)
         with (
             progress_bar(len(questions), 0, progress) as advance,
@@ -329,6 +327,7 @@ def _warn_of_notes(results: Sequence[Result], *, is_batch: bool) -> None:
         for index, result in enumerate(results)
         if _is_whole(result)
         for note in result.notes
+        if note.kind != "case"  # the value is the one that the model meant
     ]
     if len(notes) > _MAX_NOTES_SHOWN:
         notes[_MAX_NOTES_SHOWN:] = [

@@ -30,13 +30,17 @@ def text(subject: str):
     """{subject}"""
 
 
+def optional(subject: str | None):
+    """{subject}"""
+
+
 def record(row):
     """{row}"""
 
 
 @pytest.fixture
 def sent(llm, monkeypatch):
-    def prompts(function, inputs):
+    def prompts(function, inputs, **shared):
         seen, submit = [], ma.Generator.submit
 
         def spy(prompt, *rest, **options):
@@ -44,7 +48,7 @@ def sent(llm, monkeypatch):
             return submit(llm, [5], *rest, **options)
 
         monkeypatch.setattr(llm, "submit", spy)
-        values = ma.structured(llm, bool)(function).batch(inputs)
+        values = ma.structured(llm, bool)(function).batch(inputs, **shared)
         return [str(value) if isinstance(value, Exception) else seen.pop(0) for value in values]
 
     return prompts
@@ -85,6 +89,11 @@ def sent(llm, monkeypatch):
             [{"when": pd.Timestamp("2024-06-08"), "gone": pd.NA}],
             ['{"when": "2024-06-08T00:00:00", "gone": null}'],
         ),
+        (optional, [{"id": 7, "subject": "hi"}], ["hi"]),
+        (text, MAIL[["subject"]].set_axis(["a", "b"]).set_axis(["title"], axis=1), ["hi", "ho"]),
+        (record, [pd.DataFrame({"n": [1]}, index=["north"])], ['[{"index": "north", "n": 1}]']),
+        (record, [pd.Series([5, 5, 1], name="stars").value_counts()], ['{"5": 2, "1": 1}']),
+        (record, [np.datetime64("2024-01-02", "ns")], ["2024-01-02T00:00:00.000000000"]),
         (record, [{10, 9, 100}], ["[9, 10, 100]"]),
         (record, [object()], ["object has no text but its repr"]),
     ],
@@ -97,3 +106,16 @@ def test_inputs(sent, function, inputs, expected):
 def test_a_key_that_may_be_a_misspelled_parameter_is_warned_of(sent):
     with pytest.warns(ma.GenerationWarning, match="'bdy'"):
         assert sent(mail, [{"subject": "hi", "bdy": "lunch?"}]) == ["hi/-"]
+
+
+def test_a_row_names_the_one_parameter_that_is_not_shared(sent):
+    assert sent(mail, [{"id": 7, "subject": "hi"}], body="lunch?") == ["hi/lunch?"]
+
+
+@pytest.mark.parametrize(
+    ("function", "row"),
+    [(mail, {"id": 7, "body": "lunch?"}), (text, {"Subject": "hi"}), (text, ["hi", "ho"])],
+)
+def test_a_row_that_looks_like_several_arguments_but_goes_into_one_is_warned_of(sent, function, row):
+    with pytest.warns(ma.GenerationWarning, match="went whole into subject"):
+        assert sent(function, [row])[0].startswith(json.dumps(row))

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from contextlib import closing
+from typing import Annotated
 
 import pandas as pd
 import pydantic
@@ -331,3 +332,34 @@ def test_a_source_that_is_missing_fails_its_own_row(llm, tmp_path):
 def test_free_text_that_was_cut_off_is_tried_again_for_a_mended_prompt(llm, tmp_path):
     options = {"output": tmp_path / "out.jsonl", "max_tokens": 2, "min_tokens": 2}
     assert [ma.run_job(llm, [prompt], **options).resumed for prompt in "aab"] == [0, 1, 0]
+
+
+def test_a_validator_runs_once_for_a_new_row_and_a_row_that_it_now_refuses_can_be_retried(tmp_path):
+    def check(number):
+        seen.append(number)
+        assert number >= least
+        return number
+
+    seen, least, path = [], 0, tmp_path / "out.jsonl"
+    with tiny.scripted({"3": 0.6, "7": 0.4}) as llm:
+        checked = Annotated[int, pydantic.AfterValidator(check)]
+        function = ma.structured(llm, checked, prompt="{text}", retries=1)(lambda text: None)
+        assert function.batch(["a"], output=path) == seen == [3]
+        least = 5
+        assert isinstance(function.batch(["a"], output=path)[0], ma.GenerationError)
+        with pytest.warns(ma.GenerationWarning, match="was changed"):
+            assert function.batch(["a"], output=path, retry_failed=True) == [7]
+    assert [line["value"] for line in ma.read_job(path)] == [7]
+
+
+def test_a_value_that_cannot_be_serialized_stops_no_job(tmp_path):
+    class Share(pydantic.BaseModel):
+        count: int
+
+        @pydantic.computed_field
+        def each(self) -> float:
+            return 1 / self.count
+
+    with tiny.scripted({'{"count": 0}': 1}) as llm:
+        assert ma.run_job(llm, PROMPTS, Share, output=tmp_path / "out.jsonl").total == 5
+    assert [line["text"] for line in ma.read_job(tmp_path / "out.jsonl")] == ['{"count": 0}'] * 5

@@ -143,7 +143,7 @@ def _name(label: Any) -> str:
 def _as_json(value: Any) -> Any:
     try:
         return to_jsonable_python(value, fallback=_unknown, inf_nan_mode="null")
-    except ValueError:  # bytes that are not text, or a serializer that fails: `text` still has the answer
+    except Exception:  # bytes that are not text, or the user's serializer: `text` still has the answer
         return None
 
 

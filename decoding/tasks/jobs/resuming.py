@@ -87,6 +87,8 @@ class Job:
                     "Use another output file, or delete the line to have the row done again"
                 )
             if not has_failed(line):
+                if retry_failed and not self._parses(line):
+                    continue
                 is_new = kept.setdefault((line["index"], line["text"]), entry) is entry
                 changes.update(self._changes(line) if is_new else ())
             elif not (retry_failed or self._may_now_pass(line)):
@@ -168,12 +170,13 @@ class Job:
             return True
         elif isinstance(question := self.questions[line["index"]], Exception):
             return bool(str(question) != line["error"])
-        grammar = self.task.grammar
-        if grammar is None or not was_refused_by_a_validator(line, grammar):
-            return False
+        return was_refused_by_a_validator(line, self.task.grammar) and self._parses(line)
+
+    def _parses(self, line: Line) -> bool:
         try:
-            grammar.parse(line["text"])
-        except Exception:  # the user's validator still refuses it, which the line says already
+            if self.task.grammar is not None:
+                self.task.grammar.parse(line["text"])
+        except Exception:  # the user's validator, whose error the row shows
             return False
         return True
 

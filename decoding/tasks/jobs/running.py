@@ -78,7 +78,10 @@ def listed_ids(ids: Iterable[Any] | None, count: int) -> Sequence[Any] | None:
     return listed
 
 
-def run(job: Job, output: Output, *, progress: bool, retry_failed: bool) -> JobSummary:
+def run(
+    job: Job, output: Output, *, progress: bool, retry_failed: bool, fresh: dict[int, Result] | None = None
+) -> JobSummary:
+    """`fresh` is given the results of this run."""
     total, done = len(job.questions), {}
     with ExitStack() as stack:
         if isinstance(output, str | os.PathLike):
@@ -102,6 +105,8 @@ def run(job: Job, output: Output, *, progress: bool, retry_failed: bool) -> JobS
             num_unanswered = 0
             output.write(encode(index, job.id(index), result, job.key(index), job.settings_of(index)))
             output.flush()
+            if fresh is not None:
+                fresh[index] = result
             failed += result.error is not None
             noted += result.error is None and bool(result.notes)
             advance()
