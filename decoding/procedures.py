@@ -2,7 +2,7 @@
 
 A procedure is a generator that yields the futures it is waiting for, and goes on once all are done. It runs
 users' validators, so it never goes on in the thread that finished a future, which may be the step loop. Each
-caller has threads of its own: a validator that calls the generator is another caller, and cannot deadlock it.
+caller has threads of its own, and so has what its validators start, which therefore cannot deadlock it.
 """
 
 from __future__ import annotations
@@ -49,6 +49,8 @@ class Scope:
 
 class _Current(threading.local):
     scope: Scope | None = None
+    depth = 0
+    """How many procedures, each started by the one before, lead to the code that is running."""
 
 
 _current = _Current()
@@ -59,7 +61,7 @@ def start(procedure: Procedure[T], caller: Hashable, *, here: bool = True) -> Fu
     run = _Run(procedure, caller)
     if _current.scope is not None:
         _current.scope.add(run.future)
-    run.advance() if here else _workers.submit(run.advance, caller)
+    run.advance() if here else _workers.submit(run.advance, run.key)
     return run.future
 
 
@@ -94,12 +96,20 @@ class _Run(Generic[T]):
     def __init__(self, procedure: Procedure[T], caller: Hashable) -> None:
         self.future: Future[T] = cancellable()
         self._procedure: Procedure[T] | None = procedure
-        self._caller = caller
+        self._depth = _current.depth
+        self.key = caller, self._depth
         self._lock = threading.Lock()
         self._awaited: set[Future[Any]] = set()
         self.future.add_done_callback(self._let_go)
 
     def advance(self) -> None:
+        outer, _current.depth = _current.depth, self._depth + 1
+        try:
+            self._advance()
+        finally:
+            _current.depth = outer
+
+    def _advance(self) -> None:
         while (procedure := self._procedure) is not None:
             try:
                 awaited = {future for future in next(procedure) if not future.done()}
@@ -122,7 +132,7 @@ class _Run(Generic[T]):
             self._awaited.discard(future)
             is_last = not self._awaited
         if is_last and self._procedure is not None:
-            _workers.submit(self.advance, self._caller)
+            _workers.submit(self.advance, self.key)
 
     def _let_go(self, _: Future[T]) -> None:
         """A future that is kept must not keep the model or the prompt."""

@@ -13,6 +13,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import jsonschema
 import pydantic
@@ -371,6 +372,15 @@ def test_any_number_of_validators_may_call_the_generator(llm, from_another_threa
 
     futures = [llm.submit([5], Nested) for _ in range(100)]
     assert {future.result(timeout=60).value.flag for future in futures} == {("inner", ask())}
+
+
+def test_validators_may_call_the_generator_as_their_own_caller(llm):
+    def ask(flag):
+        return ("inner", llm.submit([5], bool, caller="ann").result(timeout=60).value)
+
+    checked = Annotated[bool, pydantic.AfterValidator(ask)]
+    futures = [llm.submit([5], checked, caller="ann") for _ in range(100)]
+    assert {future.result().value for future in futures} == {ask(True)}
 
 
 def test_a_single_call_takes_the_next_free_seat_ahead_of_a_long_job(load, model):
