@@ -139,3 +139,8 @@ class Classification:
     mass: float
     """The probability that the model, left free, writes one of the labels and stops."""
     error: Exception | None = None
+
+
+def is_list_opening(token: bytes) -> bool:
+    """Whether it also opens the first string. Its chance is the list's, and no part of a confidence."""
+    return token.endswith(b'["')

@@ -22,6 +22,7 @@ from ..sampling import Sampling
 from ..thinking import Markers
 from .answering import Answering
 from .attempts import Asker, Attempts, Listener
+from .casing import Casing
 from .reasoning import think
 from .weighing import weigh
 
@@ -45,7 +46,7 @@ class Answerer:
         sample_index: int = 0,
         listener: Listener | None = None,
     ) -> Procedure[Result]:
-        messages = reasoning = compiled = None
+        messages = reasoning = compiled = casing = None
         seen: list[Seen] = []
         held = ExitStack()
 
@@ -69,16 +70,15 @@ class Answerer:
         try:
             messages = as_messages(prompt)
             compiled = None if grammar is None else (yield from wait(grammar))
-            minds_case = isinstance(compiled, Grammar) and not _has_examples(messages or [])
             if isinstance(compiled, Grammar):
                 source = last_user_text(prompt) if options.source is None else options.source
                 quoting = compiled.with_source(source, "piece" if options.is_piece else "answer")
                 compiled = self.compiler.compile_here(quoting)
+                if not options.sampling.temperature and not _has_examples(messages or []):
+                    casing = Casing(source, compiled)
             seen += yield from self._look(messages, caller, options.sampling.cache_salt, held)
             asker = yield from ask(prompt)
-            answering = Answering(
-                asker, compiled, options, ask_again if messages else None, listener, minds_case
-            )
+            answering = Answering(asker, compiled, options, ask_again if messages else None, listener, casing)
             result = yield from answering.result()
         except Exception as error:  # it keeps its traceback
             return Result(error=error)
@@ -134,10 +134,9 @@ class Answerer:
                 f"answer in the context of {self.attempts.max_context:,}: show fewer, or give the "
                 "processor a smaller size"
             )
-        salt = "\0".join(["", *(each.digest for each in seen), asker.sampling.cache_salt or ""])
-        return replace(
-            asker, prompt=tokens, overlay=overlay, sampling=replace(asker.sampling, cache_salt=salt)
-        )
+        digests = "\0".join(each.digest for each in seen)
+        sampling = replace(asker.sampling, cache_salt=f"\0{digests}\0{asker.sampling.cache_salt or ''}")
+        return replace(asker, prompt=tokens, overlay=overlay, pictures=digests, sampling=sampling)
 
 
 def _has_examples(messages: list[Message]) -> bool:

@@ -24,7 +24,7 @@ from ..options import Options
 from ..procedures import Procedure, wait
 from ..results import Note, Result
 from .attempts import Asker, Listener
-from .casing import recased
+from .casing import Casing
 from .fields import NUM_TOP, alternatives_of, fields_of
 from .lists import reopened
 from .loops import find_loop, way_out, without_repeats
@@ -33,7 +33,7 @@ from .retries import NUM_ALLOWED, NextBest, node_at, refused_value
 from .weighing import Tokens, weigh
 from .written import Beginning, Written, in_values
 
-_MAX_LOOPS = _MAX_REPEATS = _MAX_RECASED = 8
+_MAX_LOOPS = _MAX_REPEATS = 8
 _MAX_NULLS = 64
 _MAX_EMPTY_LISTS = 16
 _MAX_TRIES_A_RETRY = 6  # other tokens may spell a value that was refused
@@ -47,8 +47,7 @@ class Answering:
     ask_again: Callable[[str, str], Procedure[Asker]] | None
     """Given an answer and what is wrong with it, the prompt that goes on from there. None for token ids."""
     listener: Listener | None = None
-    minds_case: bool = False
-    """Whether to go back to a quoted word that the model wanted in another case."""
+    casing: Casing | None = None
 
     def result(self) -> Procedure[Result]:
         labels = self.compiled.grammar.grammar.labels() if self.compiled and self.options.rank else None
@@ -87,9 +86,9 @@ class Answering:
 
     def _scores(self) -> Scores | None:
         options, logprobs = self.options, self.options.sampling.logprobs
-        if logprobs is None and not (options.needs_confidence or options.retries or self.minds_case):
+        if logprobs is None and not (options.needs_confidence or options.retries or self.casing):
             return None
-        num_top = max(logprobs or 0, NUM_TOP * options.fields, int(self.minds_case))
+        num_top = max(logprobs or 0, NUM_TOP * options.fields, int(self.casing is not None))
         scores = Scores(num_top, NUM_ALLOWED * bool(options.retries))
         if logprobs is None and self.compiled is not None and self.compiled.is_json:
             scores.matters = in_values(self.asker.attempts.vocabulary)
@@ -99,7 +98,6 @@ class Answering:
         """An attempt, gone back over until it is in no loop and has no value that should be null."""
         num_given, num_repeats, num_loops, num_nulls = len(begun.tokens), 0, 0, 0
         empty_lists: set[bytes] = set()
-        cases: set[bytes] = set()
         while True:
             written = yield from self._attempt(begun)
             may_reopen = self.options.leave_loops and len(empty_lists) < _MAX_EMPTY_LISTS
@@ -109,7 +107,7 @@ class Answering:
                 num_repeats += 1
             elif num_loops < _MAX_LOOPS and (again := self._out_of_a_loop(written)):
                 num_loops += 1
-            elif len(cases) < _MAX_RECASED and (again := self._recased(written, num_given, cases)):
+            elif again := (yield from self._recased(written, num_given)):
                 pass
             elif num_nulls < _MAX_NULLS and (again := self._with_a_null(written)):
                 num_nulls += 1
@@ -133,10 +131,10 @@ class Answering:
         loop = find_loop(written) if ran_out and self.options.leave_loops else None
         return None if loop is None else way_out(written, loop, self.asker.attempts.vocabulary.stop_tokens[0])
 
-    def _recased(self, written: Written, first: int, tried: set[bytes]) -> Beginning | None:
-        if not self.minds_case or self.compiled is None or written.sequence.text.error:
+    def _recased(self, written: Written, first: int) -> Procedure[Beginning | None]:
+        if self.casing is None or written.sequence.text.error:
             return None
-        return recased(written, self.compiled.grammar.matcher(), first, tried)
+        return (yield from self.casing.recased(self.asker, written, first))
 
     def _with_a_null(self, written: Written) -> Beginning | None:
         floor = self.options.min_confidence

@@ -73,6 +73,8 @@ class Asker:
     sample_index: int = 0
     jumps: bool = True
     overlay: Overlay | None = None
+    pictures: str = ""
+    """The digests of those in `overlay`, since the prompt's tokens do not tell them apart."""
     arrival: float = field(default_factory=time.perf_counter)
 
     def write(
@@ -109,9 +111,8 @@ class Asker:
             )
         if scores is not None:
             scores.note(text, len(self.prompt) + first)
-        key = (
-            noise_key(self.sampling.seed, self.sample_index, self.prompt) if self.sampling.temperature else 0
-        )
+        draws = self.sampling.temperature
+        key = noise_key(self.sampling.seed, self.sample_index, self.prompt, self.pictures) if draws else 0
         return Sequence(
             text,
             self.sampling,

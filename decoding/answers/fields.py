@@ -52,7 +52,7 @@ def _alternatives(asker: Asker, written: Written, node: Node) -> Procedure[dict[
         return {}
     own, positions, after = written.value(node), written.positions(node), written.after(node)
     is_last = written.tokens[positions[-1]] in asker.attempts.vocabulary.stop_tokens
-    found, options = {own: written.confidence(node)}, {}
+    found, options, given = {own: written.confidence(node)}, {}, {}
     for text in dict.fromkeys(write_json(value, ensure_ascii=False) for value in named[:_MAX_ALTERNATIVES]):
         if (value := json.loads(text)) in found or not written.allows(
             *written.respelled(node.start, text.encode())
@@ -63,12 +63,14 @@ def _alternatives(asker: Asker, written: Written, node: Node) -> Procedure[dict[
         tokens = written.respelled(node.start, text.encode() + after + ending)[1]
         if not isinstance(value, str) and not after + ending:
             tokens += written.tokens[-1:] if is_last else asker.attempts.vocabulary.stop_tokens[:1]
-        found[value] = math.exp(bound := _upper_bound(written, positions.start, tokens))
+        opening = written.scores.get(positions.start) if written.opens_a_list(node) else None
+        given[value] = opening.logprob if opening and tokens[0] == written.tokens[positions.start] else 0.0
+        found[value] = math.exp(bound := _upper_bound(written, positions.start, tokens) - given[value])
         if bound > _MIN_LOGPROB:
             options[value] = tuple(tokens)
     if options:
         logprobs = yield from weigh(asker, written.tokens[: positions.start], list(options.values()))
-        found |= dict(zip(options, map(math.exp, logprobs), strict=True))
+        found |= {value: math.exp(it - given[value]) for value, it in zip(options, logprobs, strict=True)}
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 

@@ -48,7 +48,8 @@ def way_out(written: Written, loop: Loop, stop_token: int) -> Beginning | None:
         position, tokens = written.respelled(offset, loop.closer)
         tokens += [] if loop.closer else [stop_token]
         if written.allows(position, tokens):
-            return written.going_back(position, tokens, Note("loop", message, loop.pointer))
+            begun = written.going_back(position, tokens, Note("loop", message, loop.pointer))
+            return begun.closed() if loop.closer == b"]" else begun
     return None
 
 
@@ -70,7 +71,8 @@ def without_repeats(written: Written, repeats: set[str]) -> Beginning | None:
         rest = b"".join(comma + data[item.start : item.end] for item in kept)
         rest = rest.removeprefix(b"" if first else comma)
         # A list that ran out of tokens on an item of its own may be honestly long, and goes on.
-        rest += b"]" if node.end is not None or dropped[-1] == len(items) - 1 else b""
+        closes = node.end is not None or dropped[-1] == len(items) - 1
+        rest += b"]" * closes
         position, tokens = written.respelled((items[first - 1].end or 0) if first else items[0].start, rest)
         if written.allows(position, tokens):
             repeated = whole_characters(data[items[first].start : items[first].end])
@@ -84,7 +86,8 @@ def without_repeats(written: Written, repeats: set[str]) -> Beginning | None:
                 for at, note in written.begun.notes
                 if at > position and f"{note.pointer}/".startswith(f"{item.pointer}/")
             ]
-            return written.going_back(position, tokens, Note("loop", message, node.pointer), *moved)
+            begun = written.going_back(position, tokens, Note("loop", message, node.pointer), *moved)
+            return begun.closed() if closes else begun
     return None
 
 

@@ -6,7 +6,7 @@ import json
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -17,7 +17,7 @@ from ...grammars.runtime.forcing import spell
 from ..compiling import Compiled
 from ..engine.scores import Score
 from ..engine.sequence import Sequence
-from ..results import Note
+from ..results import Note, is_list_opening
 from .reading import whole_characters
 
 
@@ -29,6 +29,12 @@ class Beginning:
     scores: dict[int, Score] = field(default_factory=dict)
     notes: tuple[tuple[int, Note], ...] = ()
     """Each with the position of the change that it reports."""
+    closers: tuple[int, ...] = ()
+    """Of the tokens that end a list where the model went on. Its last item is scored without its end."""
+
+    def closed(self) -> Beginning:
+        """Its last token is such a one."""
+        return replace(self, closers=(*self.closers, len(self.tokens) - 1))
 
 
 class Written:
@@ -50,15 +56,18 @@ class Written:
         return pieces
 
     @cached_property
+    def text(self) -> str:
+        return whole_characters(b"".join(self._pieces))
+
+    @cached_property
     def _starts(self) -> list[int]:
         """Each token's offset, counted from the start of the JSON."""
         return list(accumulate(map(len, self._pieces), initial=-self._json_part[0]))
 
     @cached_property
     def _json_part(self) -> tuple[int, Any]:
-        text = whole_characters(b"".join(self._pieces))
-        part = None if self._compiled is None else self._compiled.reader.json_part(text)
-        return (0, None) if part is None else (len(text[: part[0]].encode()), part[1])
+        part = None if self._compiled is None else self._compiled.reader.json_part(self.text)
+        return (0, None) if part is None else (len(self.text[: part[0]].encode()), part[1])
 
     @property
     def outline(self) -> Any:
@@ -104,20 +113,24 @@ class Written:
             return at - 1
         return at - (at > 0 and self._starts[at - 1] >= 0 and self._pieces[at - 1].isspace())
 
+    def offset_of(self, position: int) -> int:
+        return self._starts[position]
+
     def confidence(self, node: Node) -> float:
         """0 where a token was steered, since the model had no say in it."""
-        scores = [self.scores.get(position) for position in self.positions(node)]
+        positions = self.positions(node)[self.opens_a_list(node) :]
+        is_closed = any(at in self.begun.closers for at in (positions.stop - 1, positions.stop))
+        scores = [self.scores.get(at) for at in positions[: len(positions) - is_closed]]
         return math.exp(sum(-math.inf if score is None else score.logprob for score in scores))
+
+    def opens_a_list(self, node: Node) -> bool:
+        return is_list_opening(self._pieces[self.positions(node).start]) and node.kind == "string"
 
     def respelled(self, offset: int, data: bytes) -> tuple[int, list[int]]:
         """How many tokens stay if `data` replaces all from `offset` on, and the tokens that follow."""
         position = self.position_of(offset)
         before = b"".join(self._pieces[position : position + 1])[: offset - self._starts[position]]
         return position, spell([before + data], self._vocabulary)
-
-    def cut_at(self, position: int) -> tuple[bytes, bytes]:
-        """The text before a token, and from it on."""
-        return b"".join(self._pieces[:position]), b"".join(self._pieces[position:])
 
     def after(self, node: Node) -> bytes:
         """What the token that ends a value holds beyond it."""
@@ -129,6 +142,7 @@ class Written:
             self.tokens[:position] + tokens,
             {at: score for at, score in self.scores.items() if at < position},
             (*earlier, *((position, note) for note in notes)),
+            tuple(at for at in self.begun.closers if at < position),
         )
 
     def allows(self, position: int, tokens: list[int]) -> bool:

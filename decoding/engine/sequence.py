@@ -82,8 +82,8 @@ class Sequence:
         return self.text.error is not None or self.scores is None or not self.scores.due
 
 
-def noise_key(seed: int | None, sample_index: int, prompt: list[int]) -> int:
+def noise_key(seed: int | None, sample_index: int, prompt: list[int], pictures: str = "") -> int:
     """The prompt is part of it, or one seed would give every prompt of a batch the same luck."""
-    seeded = f"{seed}/{sample_index}/".encode() + array("I", prompt).tobytes()
+    seeded = f"{seed}/{sample_index}/{pictures}".encode() + array("I", prompt).tobytes()
     digest = hashlib.blake2b(os.urandom(8) if seed is None else seeded, digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)

@@ -15,7 +15,7 @@ from ...grammars import Grammar
 from ...grammars.json_scan import JsonScan, Node
 from ...grammars.schema import JsonGrammar
 from ..options import Options
-from ..results import Chunk, Field, Note, RequestStatistics, Result, UnavailableError
+from ..results import Chunk, Field, Note, RequestStatistics, Result, UnavailableError, is_list_opening
 from .requests import Request
 
 _SPACE = " \t\r\n"
@@ -124,6 +124,7 @@ def with_confidence(result: Result, scores: Scores, request: Request, options: O
             bisect_right(starts, at) - 1 for at in (node.start, node.end - (node.kind == "string"))
         )
         first -= first > 0 and starts[first] == node.start and scores.pieces[first - 1].isspace()
+        first += node.kind == "string" and is_list_opening(scores.pieces[first])
         confidence = math.exp(sum(scores.logprobs[first : last + 1]))
         value = json.loads(data[begin + node.start : begin + node.end]) if part else result.text
         field = Field(value, confidence, is_unsure=confidence < floor and value is not None)
@@ -140,10 +141,10 @@ def with_confidence(result: Result, scores: Scores, request: Request, options: O
         notes.append(Note("confidence", told))
     text = data.decode()
     spans = grammar.spans(text) if grammar else {}
-    return replace(
-        result,
-        text=text,
-        value=grammar.parse(text) if grammar and text != result.text else result.value,
-        fields={at: replace(field, span=spans.get(at)) for at, field in reversed(fields.items())},
-        notes=(*result.notes, *reversed(notes)),
-    )
+    changed = replace(result, text=text, notes=(*result.notes, *reversed(notes)))
+    try:
+        value = grammar.parse(text) if grammar and text != result.text else result.value
+    except Exception as error:  # the user's validator refuses a null, which a note explains
+        return replace(changed, value=None, finish_reason="error", error=error)
+    placed = {at: replace(field, span=spans.get(at)) for at, field in reversed(fields.items())}
+    return replace(changed, value=value, fields=placed)

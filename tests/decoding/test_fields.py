@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 import maskahead as ma
 from tests.decoding import tiny
+from tests.support import SMOLLM
 
 PROMPT = [5, 6, 7]
 
@@ -184,3 +185,15 @@ def test_a_tiny_mass_warns():
         for call in (lambda: mood("Hm."), lambda: llm.classify(["Hm."], ["calm", "cross"])):
             with pytest.warns(ma.GenerationWarning, match="ranking may mean little"):
                 call()
+
+
+def test_the_token_that_opens_a_list_does_not_count_against_its_first_item():
+    prompt = "List the colours in this text: The flag is red and blue."
+    with ma.Generator(SMOLLM) as llm:
+        (result,) = llm.generate([prompt], tuple[Literal["red", "blue"]], fields=True, logprobs=0)
+        opening, *own, _ = result.logprobs
+        assert llm.vocabulary.token_bytes(opening.token) == b'["'
+    field = result.fields["/0"]
+    assert math.log(field.confidence) == pytest.approx(sum(it.logprob for it in own), abs=1e-3)
+    assert field.alternatives[field.value] == field.confidence
+    assert sum(field.alternatives.values()) <= 1

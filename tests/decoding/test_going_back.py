@@ -74,6 +74,14 @@ def test_an_honest_long_answer_is_still_an_error(items, max_tokens):
     assert "cut off by max_tokens" in str(result.error) and not result.notes
 
 
+@pytest.mark.parametrize("quoted", [False, True])
+def test_closing_a_list_does_not_cast_doubt_on_its_last_item(quoted):
+    answers = {json.dumps(["tea", *["jam"] * 99]): 1.0}
+    options = {"quoted": True, "source": "tea and jam"} if quoted else {}
+    result = ask(answers, list[str | None], max_tokens=90, leave_loops=True, min_confidence=0.5, **options)
+    assert (result.value, kinds(result)) == (["tea", "jam"], [("loop", "")])
+
+
 def test_an_answer_that_finishes_is_never_changed():
     result = ask({order(items=["tea"] * 40): 1.0}, Order, leave_loops=True)
     assert result.value.items == ["tea"] * 40 and not result.notes

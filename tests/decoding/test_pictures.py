@@ -109,6 +109,15 @@ def test_only_the_same_pictures_share_pages(llm):
     assert cached(noise(0)) > 50
 
 
+def test_one_seed_gives_each_picture_its_own_luck(llm):
+    def drawn(**options):
+        prompts = [chat(noise(seed), "A digit?") for seed in range(12)]
+        return [it.text for it in llm.generate(prompts, ma.regex("[0-9]"), temperature=20, seed=1, **options)]
+
+    assert len(set(digits := drawn())) > 3
+    assert drawn(cache_salt="tenant") == digits
+
+
 def test_each_salt_has_a_picture_encoded_for_itself(llm):
     with mock.patch.object(Vision, "_encode", autospec=True, side_effect=Vision._encode) as encode:
         for salt in ("first", "second", "first"):

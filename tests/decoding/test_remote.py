@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Annotated
 
 import pydantic
 import pytest
@@ -231,6 +232,26 @@ def test_confidence_nulls_and_spans(server, llm):
     assert asking(llm, ma.choice(list("abcd"))).result("a").fields[""].confidence == pytest.approx(0.05)
     server.odds, server.answer = None, lambda prompt: "34"
     assert "needs log-probabilities" in str(asking(llm, int).result("a").error)
+
+
+def test_a_null_that_a_validator_refuses_is_explained(server, llm):
+    def needed(age):
+        assert age is not None
+        return age
+
+    server.odds, server.answer = {"34": 0.05}, lambda prompt: "34"
+    result = asking(llm, Annotated[int | None, pydantic.AfterValidator(needed)], min_confidence=0.1).result(
+        "a"
+    )
+    assert isinstance(result.error, pydantic.ValidationError) and result.text == "null"
+    assert "became null: the model wrote 34" in result.notes[-1].message
+
+
+def test_one_seed_gives_each_prompt_a_seed_of_its_own(server, llm):
+    for prompt, seed in [("a", 1), ("b", 1), ("a", 2), ("a", 1)]:
+        llm.generate([prompt], temperature=1, seed=seed)
+    *seeds, again = (body["seed"] for body in server.bodies)
+    assert len(set(seeds)) == 3 and again == seeds[0]
 
 
 def test_retries_and_tools(server, llm):

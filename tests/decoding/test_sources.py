@@ -4,7 +4,7 @@ import json
 import random
 import re
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pytest
 from pydantic import AfterValidator, BaseModel
@@ -57,17 +57,37 @@ def test_a_list_quotes_each_place_once_and_says_what_it_left_out(written, kept):
     assert result.fields["/price"].confidence > 0.9
 
 
+SENT = "Ann sends 7 figs, a pizza and desk lamps to Oslo, USA"
+
+
 @pytest.mark.parametrize(
-    ("wanted", "word"), [("Figs", "figs"), ("FIGS", "figs"), ("oslo", "Oslo"), ("usa", "USA")]
+    ("wanted", "words"),
+    [("Figs", "figs"), ("FIGS", "figs"), ("oslo", "Oslo"), ("usa", "USA"), ("Desk Lamp", "desk lamps")],
 )
-def test_a_word_that_the_model_wants_in_another_case_is_quoted_as_the_source_has_it(wanted, word):
-    source = "Ann sends 7 figs to Oslo, USA"
-    answers = {basket([wanted]): 0.9, basket([source]): 0.01, basket([word]): 0.001}
+def test_words_that_the_model_wants_in_another_case_are_quoted_as_the_source_has_them(wanted, words):
+    answers = {basket([wanted]): 0.9, basket([SENT]): 0.01, basket([words]): 0.001}
     shown = [{"role": "user", "content": "Read."}, {"role": "assistant", "content": basket([])}]
     with tiny.scripted(answers) as llm:
-        alone, taught = llm.generate(["Read.", [*shown, shown[0]]], Basket, source=source)
-    assert alone.value.fruits == [word] and not alone.notes
-    assert taught.value.fruits == [source]
+        alone, taught = llm.generate(["Read.", [*shown, shown[0]]], Basket, source=SENT)
+    assert alone.value.fruits == [words]
+    assert [(note.kind, note.pointer) for note in alone.notes] == [("case", "/fruits/0")]
+    assert taught.value.fruits == [SENT]
+
+
+@pytest.mark.parametrize("wanted", ["Paris", "Pi", "Figs and more"])
+def test_words_that_only_begin_like_the_sources_change_nothing(wanted):
+    with tiny.scripted({basket([wanted]): 0.5, basket(["Oslo"]): 0.4}) as llm:
+        (result,) = llm.generate([SENT], Basket)
+    assert result.value.fruits == ["Oslo"] and not result.notes
+
+
+def test_case_changes_neither_a_label_nor_a_draw():
+    answers = {'["Ann", "Figs"]': 0.5, '["Ann", "Oslo"]': 0.25, '["Ann", "USA"]': 0.2}
+    with tiny.scripted(answers) as llm:
+        (labelled,) = llm.generate([SENT], tuple[ma.Quoted[str], Literal["figs", "Oslo"]])
+        drawn = llm.generate([SENT] * 30, list[str], quoted=True, temperature=1)
+    assert labelled.value == ("Ann", "Oslo")
+    assert {"Oslo", "USA"} <= {result.value[1] for result in drawn}
 
 
 def test_a_retry_is_not_led_back_to_the_word_that_was_refused():
@@ -79,7 +99,7 @@ def test_a_retry_is_not_led_back_to_the_word_that_was_refused():
     checked = Annotated[ma.Quoted[str], AfterValidator(refuse)]
     with tiny.scripted(answers) as llm:
         (result,) = llm.generate(["figs and kiwis"], checked, retries=1)
-    assert result.value == "kiwis" and [note.kind for note in result.notes] == ["retry"]
+    assert result.value == "kiwis" and [note.kind for note in result.notes] == ["retry", "case"]
 
 
 def test_the_source_is_the_first_text_or_the_one_that_is_named():
