@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's result, or a message with the cause and the line."""
 
 import json
+import re
 
 import pytest
 
@@ -124,6 +125,9 @@ def test_a_repeated_header_is_reported(write):
         "id,type,body\n1,text,b, and more\n2,mail,c\n3,mail,d\n",
         "Export\n\nid,type,body\n1,prompt,b\n3,mail,c\n",
         ",type,body\n0,text,a\n1,mail,b\n",
+        "id,type,,body\n1,text,a,hello\n2,html,b,x\n",
+        "id,,body\n1,text,hello\n2,html,x\n",
+        'id,"Mail\ntype",body\n1,text,hello\n2,html,x\n',
         "column,type\nid,text\nage,integer\n",
         "type,body\n\ntext,a\n\nmail,b\n",
         "body\na\ntext\nb\n",
@@ -176,6 +180,52 @@ def test_where_a_row_ends_without_numbers_for_ids(text, rows, write):
     assert outcomes(write("p.csv", text)) == rows
 
 
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(
+    "text", ['id,text,"Customer\nname"\n1,hi,Ann\n', 'id,"Customer\n\nname",text\n1,Ann,hi\n']
+)
+def test_a_header_with_a_quoted_line_break(text, separator, write):
+    assert outcomes(write("p.csv", text.replace(",", separator))) == [("1", "hi")]
+
+
+@pytest.mark.parametrize(
+    ("text", "prompts", "lines"),
+    [
+        ('id,text\nT-1,a\nT-2,"Dear team\nHello, it broke\nThanks, Bo', ["a", None], "3 to 5"),
+        (
+            'text,label\n"Dear team\nthe "new" one, badly\nit jams, stops\nAnn",x\nb,x\n',
+            [None, "b"],
+            "2 to 5",
+        ),
+        ('text\na\n"Dear team\nthe "new" one\nit jams\nAnn"\nb\n', ["a", None, "b"], "3 to 6"),
+        ('name,text\nAnn,"a 5" nail\nit bent, badly\nthanks, Ann"\nBo,b\n', [None, "b"], "2 to 4"),
+        ('name,text\nAnn,"Hi\nhe said, "no"\nso, I left\nbye, Ann"\nBo,b\n', [None, "b"], "2 to 5"),
+        ('text,label\n"the "new" one\nit jams, stops\n",x\nb,x\n', [None, "b"], "2 to 4"),
+        ('name,text\nAnn,"never closed\nBo,a\nCy,"b"\nDi,c\n', [None, "b", "c"], "2 to 3"),
+        ('name,text\nAnn,"Hi," she said\nBo,a\nCy,"b\nc"\n', [None, "a", "b\nc"], None),
+        ('name,text\nAnn,"a 5" nail"\nBo,a\nCy,"a 6" nail"\nDi,b\n', [None, "a", None, "b"], None),
+        ('id,text\n1,"never closed\n2,a\n3,b\n', [None, "a", "b"], None),
+    ],
+)
+def test_no_piece_of_a_badly_quoted_cell_is_a_row(text, prompts, lines, write):
+    rows = read_prompts(write("p.csv", text))
+    assert [None if row.error else row.prompt for row in rows] == prompts
+    assert re.findall(r"Lines (\d+ to \d+)", rows[prompts.index(None)].error) == ([lines] if lines else [])
+
+
+@pytest.mark.parametrize(
+    ("body", "prompts"),
+    [
+        ("1,hello, world,\n2,b,x\n", [None, "b"]),
+        ("1,a,x,\n2,b,,\n", ["a", "b"]),
+        ("1,a,x,\n2,b,x\n3,c,x,\n", ["a", "b", "c"]),
+        ("1,a,x,\n2,hello, world,,\n3,c,x,\n", ["a", None, "c"]),
+    ],
+)
+def test_an_empty_cell_too_many_passes_only_if_most_rows_have_it(body, prompts, write):
+    assert [prompt for _, prompt in outcomes(write("p.csv", "id,text,label\n" + body))] == prompts
+
+
 def test_a_tsv_need_not_quote(write):
     prompts = ['"Hi," she said', '"never closed', 'a 5" nail']
     for prompt in prompts:
@@ -199,6 +249,42 @@ LAYOUTS = {
 def test_no_piece_of_a_broken_json_record_is_a_row(layout, fault, write):
     path = write("p.json", LAYOUTS[layout].replace('"?"', fault))
     assert outcomes(path) == [(1, "a"), (2, None), (3, "b")]
+
+
+@pytest.mark.parametrize("layout", ["{}\n{}\n{}\n", "[\n{},\n{},\n{}\n]\n", "[\n{},\n{},\n{}]"])
+@pytest.mark.parametrize(
+    "broken",
+    [
+        '{"id": 2, "text": "He wrote:\n"I quit"\nand left"}',
+        '{"id": 2, "text": "Sent :]\n{"text": "piece"}\n", "label": "x"}',
+        '{"id": 2, "text": "?", "tags": [\n"x",\n"y",\n]}',
+        '{"id": 2, "text": "?", "tags": [\n"x",\n], "more": [\n"y"\n]}',
+        '{"id": 2, "replies": [\n{"text": "x", "tags": [\n"y",\n]},\n{"id": 9, "text": "nested"},\n]}',
+        '{"id": 2, "text": "a 5" nail"}',
+    ],
+)
+def test_a_broken_json_record_ends_where_it_is_closed(layout, broken, write):
+    text = layout.format('{"id": 1, "text": "a"}', broken, '{"id": 3, "text": "b"}')
+    assert outcomes(write("p.json", text)) == [(1, "a"), (2, None), (3, "b")]
+
+
+def test_broken_json_lines_cost_no_row_between_them(write):
+    lines = ['{"text": "cut', '"a"', '{"text": "a 5" nail"}', '"b"', '"cut', '"c"', '{"text": "x",}', '"d"']
+    rows = read_prompts(write("p.jsonl", "\n".join(lines)))
+    assert [row.prompt for row in rows] == ["", "a", "", "b", "", "c", "", "d"]
+    assert "the lines after it are read as rows" in rows[0].error
+
+
+@pytest.mark.parametrize("indent", [None, 0, 2])
+def test_a_json_array_that_is_cut_off_anywhere_has_a_failed_row(indent, write):
+    first, *others = (json.dumps(record, indent=indent or None) for record in RECORDS)
+    rest = ",\n".join(others)
+    if indent == 0:
+        rest = rest.replace('["x", "y"]', '[\n"x",\n"y"\n]')
+    for size in range(len(rest) + 1):
+        *whole, last = outcomes(write("p.json", f"[\n{first},\n{rest[:size]}"))
+        assert whole == [(1, "a"), (2, "?"), (3, "b")][: 1 + rest[:size].count("}")], size
+        assert last[1] is None, size
 
 
 def test_the_id_of_a_broken_json_line(write):

@@ -10,7 +10,7 @@ from ..text_files import UNDECODED_CAUSE, FileError, read_rough_text, warn_about
 from .columns import USUAL_NAMES, Columns, Template, as_text
 from .json_records import json_rows
 from .rows import PromptRow, filled_lines
-from .tables import is_header, table_rows
+from .tables import starts_with_header, table_rows
 
 __all__ = ["USUAL_NAMES", "Columns", "PromptRow", "Template", "as_text", "read_prompts"]
 
@@ -33,7 +33,7 @@ def read_prompts(
     needs_columns = has_field or len(columns.required) > (columns.template is not None)
     text = read_rough_text(path, encoding)
     format = format or _FORMATS.get(Path(path).suffix.lower())
-    has_header = columns.template is not None and is_header(text.partition("\n")[0], columns)
+    has_header = columns.template is not None and starts_with_header(text, columns)
     format = format or (
         "jsonl" if _JSON_START.match(text) else "csv" if needs_columns or has_header else "text"
     )

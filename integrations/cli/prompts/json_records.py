@@ -17,6 +17,8 @@ from .rows import PromptRow, checked_row, filled_lines, find_name, is_chat, role
 
 _VALUE_START = re.compile(r"[^\s,]")
 _INSIDE_RECORD = re.compile(r'\s*("[^"]*"\s*:|[\]}])')  # a line that starts with a key, or closes a bracket
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*("?)', re.DOTALL)
+_OPENING = re.compile(r'\s*([\[{]|"(?!\s*([,\]}]|$)))')  # a bracket, or a quote that cannot end a string
 _LAST_VALUE = r'\s*:\s*("[^"\\\0-\37]*"|0|[1-9][0-9]{,99})[\s,]*\}[\s,]*\Z'
 
 
@@ -35,7 +37,8 @@ def json_rows(text: str, columns: Columns, path: str) -> list[PromptRow]:
     try:
         values = _values(text)
     except json.JSONDecodeError as error:
-        rows = [row for line, record in _records(text) for row in _rows(record, line, columns)]
+        is_cut_off = not text[error.pos :].strip() or error.msg.startswith("Unterminated string")
+        rows = _surviving_rows(text, is_cut_off, columns)
         if all(row.error for row in rows):
             raise FileError(path, _cause(error), error.lineno) from None
         return rows
@@ -68,19 +71,67 @@ def _values(text: str, line: int = 1) -> list[tuple[int, Any]]:
     return values
 
 
-def _records(text: str) -> Iterator[tuple[int, str]]:
-    """A faulty text, cut into records by its layout."""
-    lines = list(filled_lines(text))
-    if lines[0][1].strip() == "[":
-        lines = lines[1 : -1 if lines[-1][1].strip() == "]" else None]
-    line_number, record = 0, list[str]()
-    for number, line in lines:
+def _surviving_rows(text: str, is_cut_off: bool, columns: Columns) -> list[PromptRow]:
+    """The rows of a faulty text. `is_cut_off` says that its only fault is to end too soon."""
+    members, lacks_bracket = _members(text)
+    lines = members.split("\n")
+    spans = _joined(_records(members), is_cut_off)
+    rows = [
+        row
+        for first, last in spans
+        for row in _rows("\n".join(lines[first - 1 : last]), first, columns, last == spans[-1][1])
+    ]
+    if lacks_bracket and rows and not rows[-1].error:
+        cause = "the array has no closing ] after this line, so the file may be cut off"
+        rows.append(PromptRow(text.rstrip().count("\n") + 1, error=cause))
+    return rows
+
+
+def _members(text: str) -> tuple[str, bool]:
+    """The text without the brackets of an array around its records, and whether the last one is missing."""
+    if text.lstrip().partition("\n")[0].strip() != "[":
+        return text, False
+    text = text.replace("[", " ", 1).rstrip()
+    is_closed = text.endswith("]") and not _is_whole(text.rpartition("\n")[2])
+    return text[:-1] if is_closed else text, not is_closed
+
+
+def _records(text: str) -> Iterator[tuple[int, int, str]]:
+    """A faulty text, cut into records by its layout, each with its first and last line."""
+    first, last, record = 0, 0, list[str]()
+    for number, line in filled_lines(text):
         if record and not _continues(record, line):
-            yield line_number, "\n".join(record)
+            yield first, last, "\n".join(record)
             record = []
-        line_number = line_number if record else number
+        first, last = first if record else number, number
         record.append(line)
-    yield line_number, "\n".join(record)
+    if record:
+        yield first, last, "\n".join(record)
+
+
+def _joined(records: Iterator[tuple[int, int, str]], is_cut_off: bool) -> list[tuple[int, int]]:
+    """A record that closes what an earlier one left open is the end of it, whatever lies between them."""
+    spans: list[tuple[int, int]] = []
+    unclosed: list[int] = []  # for each open bracket or string, the index of its span
+    for first, last, record in records:
+        depth = 0 if _is_whole(record) else _depth(record)
+        if depth < 0 and unclosed:
+            start = unclosed[depth:][0]
+            first = spans[start][0]
+            del spans[start:], unclosed[depth:]
+        unclosed += [len(spans)] * depth
+        spans.append((first, last))
+    if is_cut_off and unclosed:
+        spans[unclosed[0] :] = [(spans[unclosed[0]][0], spans[-1][1])]
+    return spans
+
+
+def _depth(record: str) -> int:
+    """How many more brackets and strings it opens than it closes."""
+    starts_in_string = not _OPENING.match(record) and not all(_STRING.findall(record))
+    record = '"' * starts_in_string + record
+    bare, ends_in_string = _STRING.sub("", record), not all(_STRING.findall(record))
+    return sum(map(bare.count, "[{")) - sum(map(bare.count, "]}")) + ends_in_string - starts_in_string
 
 
 def _continues(record: list[str], line: str) -> bool:
@@ -102,13 +153,15 @@ def _is_whole(line: str) -> bool:
     return False
 
 
-def _rows(record: str, line: int, columns: Columns) -> list[PromptRow]:
+def _rows(record: str, line: int, columns: Columns, is_last: bool) -> list[PromptRow]:
     try:
         return [_row(number, value, columns) for number, value in _values(record, line)]
     except json.JSONDecodeError as error:
         cause = _cause(error)
         if more := record.count("\n"):
             cause = f"line {error.lineno} of this record's {more + 1} is {cause}"
+        if not is_last and _depth(record) > 0 and not record.rstrip(", \t").endswith(("}", "]")):
+            cause += ". It is never closed, and the lines after it are read as rows of their own"
         return [checked_row(line, None, _surviving_id(record, error.pos, columns.id or "id"), cause)]
 
 

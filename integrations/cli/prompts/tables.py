@@ -6,7 +6,8 @@ import csv
 import itertools
 import re
 import statistics
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..text_files import FileError, warn_about
@@ -25,25 +26,29 @@ class _Record:
     cells: list[str]
     has_bad_quote: bool = False
 
+    @property
+    def last_line(self) -> int:
+        return self.line + self.text.count("\n") - 1
+
 
 @dataclass(frozen=True, slots=True)
 class _Header:
     line: int
+    last_line: int
     separator: str
     cells: list[str]
     prompt_at: int
 
 
 def table_rows(text: str, columns: Columns, path: str) -> list[PromptRow]:
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    lines = [line + "\n" for line in text.replace("\0", "").split("\n")]
+    lines = _lines(text)
     header = _find_header(lines, columns, path)
     places = _places(header, columns, path)
     # Spreadsheets quote a TSV's cells as they do a CSV's, but most programs that write TSV never quote.
     is_tsv = header.separator == "\t" or path.lower().endswith(".tsv")
     may_be_unquoted = is_tsv and '"' not in lines[header.line - 1]
     records = []
-    for record in _records(lines, header.line, header.separator):
+    for record in _records(lines, header.last_line, header.separator):
         if record.cells == header.cells:
             warn_about(path, "this repeats the header, so it is skipped", record.line)
         elif any(record.cells):
@@ -51,8 +56,13 @@ def table_rows(text: str, columns: Columns, path: str) -> list[PromptRow]:
     return list(_Table(header, columns, places, records).rows())
 
 
-def is_header(line: str, columns: Columns) -> bool:
-    return any(find_name(columns.names, _cells(line, separator)) is not None for separator in _SEPARATORS)
+def starts_with_header(text: str, columns: Columns) -> bool:
+    return _header_at(_lines(text), 0, columns.names) is not None
+
+
+def _lines(text: str) -> list[str]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    return [line + "\n" for line in text.replace("\0", "").split("\n")]
 
 
 def _places(header: _Header, columns: Columns, path: str) -> dict[str, int]:
@@ -68,30 +78,43 @@ def _places(header: _Header, columns: Columns, path: str) -> dict[str, int]:
     return places
 
 
-def _find_header(lines: list[str], columns: Columns, path: str) -> _Header:
-    """The first line to name the prompts' column."""
-    names = columns.names
+def _separators(lines: list[str]) -> str:
     declared = re.match(r'"?sep=(.)', lines[0])
-    separators = declared[1] if declared else _SEPARATORS
-    for number, line in enumerate(lines[:_MAX_TITLE_LINES], 1):
-        found = [
-            _Header(number, separator if len(cells) > 1 else _NO_SEPARATOR, cells, at)
-            for separator in separators
-            if (at := find_name(names, cells := _cells(line, separator))) is not None
-        ]
-        if found:
-            header = max(found, key=lambda candidate: len(candidate.cells))
-            if header.cells.count(name := header.cells[header.prompt_at]) > 1:
-                raise FileError(path, f"two columns are named {name!r}: rename one", number)
-            _check_titles(lines, int(bool(declared)), header, separators, path)
-            return header
+    return declared[1] if declared else _SEPARATORS
+
+
+def _header_at(lines: list[str], start: int, names: Sequence[str]) -> _Header | None:
+    found = []
+    for separator in _separators(lines):
+        record = next(_records(lines, start, separator))
+        if not record.has_bad_quote and (at := find_name(names, record.cells)) is not None:
+            used = separator if len(record.cells) > 1 else _NO_SEPARATOR
+            found.append(_Header(record.line, record.last_line, used, record.cells, at))
+    return max(found, key=lambda header: len(header.cells), default=None)
+
+
+def _first_header(lines: list[str], names: Sequence[str]) -> _Header | None:
+    starts = range(min(len(lines), _MAX_TITLE_LINES))
+    return next(filter(None, (_header_at(lines, start, names) for start in starts)), None)
+
+
+def _find_header(lines: list[str], columns: Columns, path: str) -> _Header:
+    """The first record to name the prompts' column."""
+    names = columns.names
+    if header := _first_header(lines, names):
+        if header.cells.count(name := header.cells[header.prompt_at]) > 1:
+            raise FileError(path, f"two columns are named {name!r}: rename one", header.line)
+        _check_titles(lines, header, path)
+        return header
     first_line, first = next(filled_lines("".join(lines[:_MAX_TITLE_LINES])), (None, ""))
     cause = f"no header has a column {' or '.join(map(repr, names))}; the file starts with {first[:80]!r}"
     raise FileError(path, f"{cause}. {columns.fix}, or use --format text", first_line)
 
 
-def _check_titles(lines: list[str], start: int, header: _Header, separators: str, path: str) -> None:
+def _check_titles(lines: list[str], header: _Header, path: str) -> None:
     """A line above `header` is a title, unless it is as wide as the table: then it may be the real header."""
+    separators = _separators(lines)
+    start = int(separators != _SEPARATORS)
 
     def is_blank(line: str) -> bool:
         return not line.strip(f'{separators}" \n')
@@ -103,12 +126,12 @@ def _check_titles(lines: list[str], start: int, header: _Header, separators: str
     sample = itertools.islice(_records(lines, start, header.separator), 2 * _MAX_TITLE_LINES)
     usual_width = statistics.mode(_width(record.cells) for record in sample if any(record.cells))
     width = min(_width(header.cells), usual_width)
-    is_set_apart = above[-1][0] < header.line - 1 and not is_blank("".join(lines[header.line :][:1]))
+    is_set_apart = above[-1][0] < header.line - 1 and not is_blank("".join(lines[header.last_line :][:1]))
     if is_set_apart:  # above an empty row, a name and a value are details of an export
         width = max(width, 3)
     for number, line in above:
-        for cells in (_cells(line, separator) for separator in separators):
-            if _width(cells) >= width and all(cells[1:width]):  # pandas gives its first column no name
+        for record in (next(_records(lines, number - 1, separator)) for separator in separators):
+            if _width(record.cells) >= width and not record.has_bad_quote:
                 raise FileError(
                     path,
                     f"this line, {line.strip()[:80]!r}, may be the header, but only line {header.line} has "
@@ -122,11 +145,6 @@ def _check_titles(lines: list[str], start: int, header: _Header, separators: str
 def _width(cells: list[str]) -> int:
     """The number of cells up to the last that is filled."""
     return max((index for index, cell in enumerate(cells, 1) if cell), default=0)
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    record = next(_records([line], 0, separator))
-    return [] if record.has_bad_quote else record.cells
 
 
 def _records(lines: list[str], start: int, separator: str) -> Iterator[_Record]:
@@ -171,16 +189,46 @@ class _Table:
         ids = [id for record in records if len(record.cells) >= self.width and (id := self._id(record))]
         self.ids_are_numbers = 2 * sum(map(str.isdigit, ids)) >= len(ids) or not ids
         self.ids_are_words = 2 * sum(" " not in id for id in ids) >= len(ids)
+        # Some programs end every row with a separator. In a few rows, it may be a cell that was pushed out.
+        sizes = Counter(len(record.cells) for record in records)
+        usual = [size for size, count in sizes.items() if count > max(1, len(records) / 2)]
+        self.max_cells = max([len(header.cells), *usual])
 
     def rows(self) -> Iterator[PromptRow]:
         group: list[_Record] = []
-        for record in self.records:
-            if group and not self._may_continue(group[-1], record):
+        last_piece = -1
+        for at, record in enumerate(self.records):
+            if group and at > last_piece and not self._may_continue(group[-1], record):
                 yield self._row(group)
                 group = []
             group.append(record)
+            if record.has_bad_quote and at > last_piece:
+                last_piece = self._last_piece(at)
         if group:
             yield self._row(group)
+
+    def _last_piece(self, start: int) -> int:
+        """The last record that may be inside the cell whose quotes are wrong in record `start`.
+
+        That is the next with a closing quote to spare. Without one, a cell that is still open at the end of
+        its line runs up to a row that has a number for its id or quotes of its own, or to the file's end.
+        """
+        separator = self.header.separator
+        closing = re.compile(rf'" *({re.escape(separator)}|$)')
+        last = start
+        is_open = not next(_records([self.records[start].text + '"'], 0, separator)).has_bad_quote
+        for at in range(start + 1, len(self.records)):
+            record = self.records[at]
+            find = closing.match if record.has_bad_quote else closing.search
+            if record.text.count('"') % 2 and find(record.text):
+                return at
+            is_whole = len(record.cells) >= self.width
+            if record.has_bad_quote or (is_whole and self._id(record).isdigit()):
+                break
+            has_quoted_cell = record.text.count('"') > "".join(record.cells).count('"')
+            is_open = is_open and not (is_whole and has_quoted_cell)
+            last = at if is_open else last
+        return last
 
     def _id(self, record: _Record) -> str:
         """In a record with too many cells, it is counted from the end that the prompt is not on."""
@@ -217,12 +265,16 @@ class _Table:
         fix = f"put quotes around a cell that holds {header.separator!r} or a line break"
         if first.has_bad_quote:
             error = 'a quote (") is not closed, or is not doubled inside a quoted cell'
+            if len(group) > 1:
+                error += f". Lines {first.line} to {last.last_line} may be one row, so none of them is sent"
         elif len(group) > 1:
             error = (
-                f"lines {first.line} to {last.line} may be one row with a line break in a cell: {fix}. "
+                f"lines {first.line} to {last.last_line} may be one row with a line break in a cell: {fix}. "
                 "If they are rows of their own, put quotes around their first cells"
             )
-        elif any(first.cells[len(header.cells) :]) or len(first.cells) <= self.last_needed:
+        elif (
+            any(first.cells[len(header.cells) :]) or not self.last_needed < len(first.cells) <= self.max_cells
+        ):
             error = f"{len(first.cells)} cells where the header has {len(header.cells)}: {fix}"
         else:
             id = None if self.id_at is None or self.id_at >= len(first.cells) else first.cells[self.id_at]
