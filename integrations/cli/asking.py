@@ -12,13 +12,18 @@ from ...decoding.tasks.prompting import Example, Messages, answer_turn, meanings
 from ...decoding.tasks.task import Question
 from ...decoding.thinking import Markers
 from ...grammars import Grammar
-from .prompts import USUAL_NAMES, Columns, PromptRow, Template, as_text, read_prompts
+from .prompts import USUAL_NAMES, Columns, PromptFile, PromptRow, Template, as_text, read_prompts
 from .reporting import UsageError
 from .text_files import FileError
 
 
 def columns_of(
-    field: str | None, id: str | None, text: str | None, source: str | None, pictures: list[str]
+    field: str | None,
+    id: str | None,
+    text: str | None,
+    source: str | None,
+    pictures: list[str],
+    file: PromptFile | None,
 ) -> Columns:
     if text is None:
         if pictures:
@@ -31,6 +36,8 @@ def columns_of(
     template = Template(text, tuple(pictures))
     if field is not None:
         raise UsageError("--template names its own columns: leave out --field")
+    if file is not None:
+        template = replace(template, columns=file.columns_for(template))
     if not template.names:
         raise UsageError("--template needs a column's name in braces, as in 'Translate: {text}'")
     for flag, name in [("--source", source), *(("--picture", name) for name in pictures)]:

@@ -23,8 +23,9 @@ from .asking import Asking, columns_of, label_meanings, read_examples
 from .constraint import JsonOptions, choose_constraint
 from .csv_output import check_table_path, write_table
 from .options import Choices, Encoding, ExtraKeys, KeyOrder, Order, Regex, Spacing, Strict, Whitespace
-from .prompts import Columns, PromptRow, read_prompts
+from .prompts import Columns, PromptFile, PromptRow, rows_of
 from .reporting import UsageError, reported, warn
+from .text_files import read_rough_text
 
 
 class Format(str, Enum):
@@ -177,8 +178,9 @@ def generate(
         if retries and kind != "type":
             raise UsageError("--retries needs a type with validators, as in --schema models.py:Order")
         enforced = grammar_of(given, sampling)
-        columns = columns_of(field, id, template, source, pictures or [])
-        rows = _prompt_rows(prompts, input, format, columns, encoding)
+        file = _prompt_file(prompts, input, format, encoding)
+        columns = columns_of(field, id, template, source, pictures or [], file)
+        rows = rows_of(file, columns) if file else _argument_rows(prompts or [], columns)
         instruction = "\n\n".join(filter(None, [system, label_meanings(labels or [], given)]))
         shown = [] if examples is None else read_examples(examples, columns, encoding, given)
         asking = Asking(columns, instruction, shown)
@@ -225,21 +227,25 @@ def _model(
     return Generator(name, device=device)
 
 
-def _prompt_rows(
-    prompts: list[str] | None, path: str | None, format: Format | None, columns: Columns, encoding: str | None
-) -> list[PromptRow]:
+def _prompt_file(
+    prompts: list[str] | None, path: str | None, format: Format | None, encoding: str | None
+) -> PromptFile | None:
     if prompts and path is not None:
         raise UsageError("give prompts as arguments or with --input, not both")
     if prompts:
-        if os.path.isfile(prompts[0]) and not (columns.template and columns.template.pictures):
-            warn(f"the prompt is the name {prompts[0]!r} itself: to read that file, use --input")
-        if len(columns.required) > (columns.template is not None):
-            raise UsageError("--id, and a template of several columns, need a file: give it with --input")
-        row = columns.lone_row if columns.template else PromptRow
-        return [row(number, prompt) for number, prompt in enumerate(prompts, 1)]
+        return None
     if path is None and sys.stdin.isatty():
         raise UsageError("give prompts as arguments, with --input FILE, or on standard input")
-    return read_prompts(path or "-", columns, format=format and format.value, encoding=encoding)
+    return PromptFile(path or "-", read_rough_text(path or "-", encoding), format and format.value)
+
+
+def _argument_rows(prompts: list[str], columns: Columns) -> list[PromptRow]:
+    if os.path.isfile(prompts[0]) and not (columns.template and columns.template.pictures):
+        warn(f"the prompt is the name {prompts[0]!r} itself: to read that file, use --input")
+    if len(columns.required) > (columns.template is not None):
+        raise UsageError("--id, and a template of several columns, need a file: give it with --input")
+    row = columns.lone_row if columns.template else PromptRow
+    return [row(number, prompt) for number, prompt in enumerate(prompts, 1)]
 
 
 def _check_outputs(output: str | None, table: str | None, inputs: list[str | None]) -> None:

@@ -153,6 +153,27 @@ def test_a_template_over_columns(name, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    "name", ["2024 sales", "customer's name", "Price, EUR", "Q1: why", "7", "#", 'a 5"\nnail']
+)
+def test_any_column_can_fill_a_template(name, tmp_path):
+    with open("in.csv", "w", newline="") as file:
+        csv.writer(file).writerows([["body", name], ["hi", "500"]])
+    (tmp_path / "in.json").write_text(json.dumps([{"body": "hi", name: 500}]))
+    place, text = f"{{{name}}}", ' {"a": 1} {2,3} {500} {}'
+    for path in ("in.csv", "in.json"):
+        assert sent("-i", path, "--template", "{body} " + place + text) == [(None, "hi 500" + text)]
+        assert sent("--template", place, "--source", name, stdin=(tmp_path / path).read_text()) == [
+            (None, "500")
+        ]
+
+
+def test_a_row_without_an_unusual_key_fails():
+    lines = '{"body": "a"}\n{"body": "b", "2024": 5}\n{"body": "cut'
+    lacking, whole, _ = records(run("generate", "--dry-run", "--template", "{body} {2024}", stdin=lines)[1])
+    assert ("no key '2024'" in lacking["error"], whole["prompt"]) == (True, "b 5")
+
+
 def test_a_template_of_one_place_takes_plain_text():
     assert sent("--template", "Say {it}!", "hi") == sent("--template", "Say {it}!", stdin="hi\n")
     assert sent("--template", "Say {it}!", "hi") == [(None, "Say hi!")]

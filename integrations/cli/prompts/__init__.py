@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..text_files import UNDECODED_CAUSE, FileError, read_rough_text, warn_about
 from .columns import USUAL_NAMES, Columns, Template, as_text
-from .json_records import json_rows
+from .json_records import json_rows, record_keys
 from .rows import PromptRow, filled_lines
-from .tables import starts_with_header, table_rows
+from .tables import header_cells, starts_with_header, table_rows
 
-__all__ = ["USUAL_NAMES", "Columns", "PromptRow", "Template", "as_text", "read_prompts"]
+__all__ = [
+    "USUAL_NAMES",
+    "Columns",
+    "PromptFile",
+    "PromptRow",
+    "Template",
+    "as_text",
+    "read_prompts",
+    "rows_of",
+]
 
 _FORMATS = {
     ".txt": "text",
@@ -25,18 +34,40 @@ _FORMATS = {
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{|\[ *\n\s*["\[])')
 
 
+@dataclass(frozen=True, slots=True)
+class PromptFile:
+    path: str
+    text: str
+    given_format: str | None = None
+
+    @property
+    def format(self) -> str | None:
+        """None if only the columns that are asked for can tell a table from text."""
+        named = self.given_format or _FORMATS.get(Path(self.path).suffix.lower())
+        return named or ("jsonl" if _JSON_START.match(self.text) else None)
+
+    def columns_for(self, template: Template) -> tuple[str, ...]:
+        """Its columns or keys, if it takes them to say which of the template's braces are places."""
+        if template.names == template.braced or self.format == "text":
+            return ()
+        if self.format == "jsonl":
+            return tuple(record_keys(self.text))
+        return tuple(header_cells(self.text, template.names or template.braced))
+
+
 def read_prompts(
     path: str, columns: Columns | None = None, *, format: str | None = None, encoding: str | None = None
 ) -> list[PromptRow]:
-    columns = replace(columns or Columns(), folder=str(Path(path).parent))
+    return rows_of(PromptFile(path, read_rough_text(path, encoding), format), columns or Columns())
+
+
+def rows_of(file: PromptFile, columns: Columns) -> list[PromptRow]:
+    path, text = file.path, file.text
+    columns = replace(columns, folder=str(Path(path).parent))
     has_field = columns.names != USUAL_NAMES and columns.template is None
     needs_columns = has_field or len(columns.required) > (columns.template is not None)
-    text = read_rough_text(path, encoding)
-    format = format or _FORMATS.get(Path(path).suffix.lower())
     has_header = columns.template is not None and starts_with_header(text, columns)
-    format = format or (
-        "jsonl" if _JSON_START.match(text) else "csv" if needs_columns or has_header else "text"
-    )
+    format = file.format or ("csv" if needs_columns or has_header else "text")
     if not text.strip():
         rows = []
     elif format == "csv":

@@ -12,10 +12,11 @@ from typing import Any
 
 from ....decoding.pictures import Picture, content_of
 from ..text_files import UNDECODED_CAUSE, is_undecoded
-from .rows import PromptRow, checked_row
+from .rows import PromptRow, checked_row, find_name
 
 USUAL_NAMES = ("prompt", "messages", "text")
-_PLACE = re.compile(r"""\{([^\W\d][^{}"':,\n]*)\}""")
+_BRACED = re.compile(r"\{([^{}]+)\}")
+_PLAIN_NAME = re.compile(r"""[^\W\d][^"':,\n]*""")
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,25 @@ class Template:
     text: str
     pictures: tuple[str, ...] = ()
     """The columns that name a picture's file."""
+    columns: tuple[str, ...] = ()
+    """Those of the input. Braces that could be JSON or a pattern are a place only if they name one."""
+
+    @cached_property
+    def braced(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(text for text in _BRACED.findall(self.text) if text.strip()))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(_PLACE.findall(self.text)))
+        return tuple(
+            text
+            for text in self.braced
+            if _PLAIN_NAME.fullmatch(text) or find_name([text], self.columns) is not None
+        )
 
     def fill(self, cells: Mapping[str, Any]) -> Any:
         """A text, or content parts where cells are pictures."""
-        pieces = [cells[piece] if at % 2 else piece for at, piece in enumerate(_PLACE.split(self.text))]
+        pieces = _BRACED.split(self.text)
+        pieces[1::2] = [cells[text] if text in self.names else f"{{{text}}}" for text in pieces[1::2]]
         return content_of(piece if isinstance(piece, Picture) else as_text(piece) for piece in pieces)
 
 

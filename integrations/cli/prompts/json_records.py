@@ -47,6 +47,18 @@ def json_rows(text: str, columns: Columns, path: str) -> list[PromptRow]:
     return [_row(line, value, columns) for line, value in values]
 
 
+def record_keys(text: str) -> list[str]:
+    """The keys of all the records that can be read."""
+    try:
+        values = [value for _, value in _values(text)]
+    except json.JSONDecodeError:
+        whole = (record for _, _, record in _records(_members(text)[0]) if _is_whole(record))
+        values = [value for record in whole for _, value in _values(record)]
+    if len(values) == 1 and isinstance(values[0], list):
+        values = values[0]
+    return list(dict.fromkeys(key for value in values if isinstance(value, dict) for key in value))
+
+
 def _is_one_chat(array: list[Any], columns: Columns) -> bool:
     """Rows may have a `role` too: those have ids or prompts of their own, or no role of a chat."""
     return (

@@ -60,6 +60,12 @@ def starts_with_header(text: str, columns: Columns) -> bool:
     return _header_at(_lines(text), 0, columns.names) is not None
 
 
+def header_cells(text: str, names: Sequence[str]) -> list[str]:
+    """Of the first record to have one of `names`."""
+    header = _first_header(_lines(text), names)
+    return header.cells if header else []
+
+
 def _lines(text: str) -> list[str]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     return [line + "\n" for line in text.replace("\0", "").split("\n")]
