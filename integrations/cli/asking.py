@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,9 +11,9 @@ from ...decoding.tasks.prompting import Example, Messages, answer_turn, meanings
 from ...decoding.tasks.task import Question
 from ...decoding.thinking import Markers
 from ...grammars import Grammar
-from .prompts import USUAL_NAMES, Columns, PromptFile, PromptRow, Template, as_text, read_prompts
-from .reporting import UsageError
-from .text_files import FileError
+from .prompts import USUAL_NAMES, Columns, PromptFile, PromptRow, Template, as_text, rows_of
+from .reporting import UsageError, validator_crash
+from .text_files import FileError, read_utf8_first
 
 
 def columns_of(
@@ -54,15 +53,34 @@ def read_examples(
     names = columns.names if columns.template else tuple(dict.fromkeys([*columns.names, *USUAL_NAMES]))
     columns = replace(columns, names=names, id=None, others=("answer",), optional=("reasoning",))
     examples = []
-    for row in read_prompts(path, columns, encoding=encoding):
+    file = PromptFile(path, read_utf8_first(path, encoding))
+    for row in rows_of(file, columns):
+        if row.error:
+            raise FileError(path, row.error, row.line)
         try:
-            if row.error or row.cells["answer"] == "":
-                raise ValueError(row.error or "the answer is empty")
-            answer = _spelled(row.cells["answer"], grammar, "the answer")
+            answer = _example_answer(row.cells["answer"], grammar, is_json=file.format == "jsonl")
         except ValueError as error:
             raise FileError(path, str(error), row.line) from None
+        except Exception as error:  # the user's own code
+            raise FileError(path, validator_crash(error), row.line) from None
         examples.append(Example(row.prompt, as_text(row.cells.get("reasoning")) or None, answer))
     return examples
+
+
+def _example_answer(answer: Any, grammar: Grammar | None, *, is_json: bool) -> str:
+    """A JSON file tells the string "5" from the number, so a string stays one wherever one is allowed."""
+    if answer == "" or (answer is None and grammar is None):
+        raise ValueError("the answer is empty")
+    if grammar is None:
+        return as_text(answer)
+    text = json.dumps(answer, ensure_ascii=False)
+    if not (is_json and isinstance(answer, str) and grammar.matches(text) and grammar.json_part(text)):
+        text = _spelled(answer, grammar, "the answer")
+    try:
+        grammar.parse(text)
+    except ValueError as error:
+        raise ValueError(f"a validator refuses the answer: {error}") from None
+    return text
 
 
 def label_meanings(given: list[str], grammar: Grammar | None) -> str:
@@ -72,8 +90,12 @@ def label_meanings(given: list[str], grammar: Grammar | None) -> str:
         cuts = [(text[:at].strip(), text[at + 1 :].strip()) for at, char in enumerate(text) if char == "="]
         fitting = []
         for label, meaning in cuts:
-            with suppress(ValueError):
+            try:
                 fitting.append((_spelled(label, grammar, "a label"), meaning))
+            except ValueError:
+                continue
+            except Exception as error:  # the user's own code
+                raise UsageError(f"--label {text!r}: {validator_crash(error)}") from None
         if not fitting:
             raise UsageError(f"--label {text!r} must be an answer that is allowed, then =, then its meaning")
         meanings.append(fitting[0])

@@ -8,7 +8,7 @@ import typer
 from ...grammars import GrammarError
 from .constraint import Constraint, JsonOptions, choose_constraint
 from .options import Choices, Encoding, ExtraKeys, KeyOrder, Order, Regex, Spacing, Strict, Whitespace
-from .reporting import UsageError, reported
+from .reporting import UsageError, reported, validator_crash
 from .text_files import read_text
 
 
@@ -76,6 +76,9 @@ def _try_text(constraint: Constraint, text: str, *, from_file: bool) -> None:
                 grammar.parse(text)
         except ValueError as error:
             print(f"The text has the right form, but a validator refuses it: {error}")
+            raise typer.Exit(1) from None
+        except Exception as error:  # the user's own code
+            print(f"The text has the right form, but {validator_crash(error)}")
             raise typer.Exit(1) from None
         print("The text fits.")
         return

@@ -19,6 +19,11 @@ def warn(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)
 
 
+def validator_crash(error: Exception) -> str:
+    """For an error that Pydantic does not count as a refusal, and lets through."""
+    return f"a validator raised {type(error).__name__}: {error}"
+
+
 @contextmanager
 def reported(*others: type[Exception]) -> Iterator[None]:
     """Exit with 2 on a mistake in an option, a file or a constraint, or on one of `others`."""

@@ -37,12 +37,17 @@ def read_text(path: str, encoding: str | None = None) -> str:
 
 
 def read_source(path: str, encoding: str | None, max_bytes: int) -> str:
-    """As `read_text`, for a constraint. `encoding` may be meant for another file, so UTF-8 comes first."""
+    """As `read_text`, for a constraint."""
+    return _wholly_decoded(read_utf8_first(path, encoding, max_bytes), path)
+
+
+def read_utf8_first(path: str, encoding: str | None, max_bytes: int | None = None) -> str:
+    """As `read_rough_text`, for a file beside the prompts: `encoding` may be meant for them alone."""
     data = _read_bytes(path, max_bytes)
     text = _decoded(data, None, path)
     if is_undecoded(text) or "\0" in text or "\x1b" in text:  # UTF-16 and ISO 2022 may pass for UTF-8
         text = _decoded(data, encoding, path)
-    return _wholly_decoded(text, path)
+    return text
 
 
 def read_rough_text(path: str, encoding: str | None = None) -> str:

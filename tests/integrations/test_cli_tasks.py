@@ -26,9 +26,15 @@ class Order(BaseModel):
     @field_validator("size")
     @classmethod
     def in_stock(cls, size):
+        print("checking", size)
         if size == "large":
             raise ValueError("large is sold out")
         return size
+
+    @field_validator("item")
+    @classmethod
+    def is_known(cls, item):
+        return {"tea": "tea"}[item]
 
 Orders = list[Order]
 count = 3
@@ -100,6 +106,7 @@ def table(path):
         (["--version"], 0, f"maskahead {ma.__version__}\n"),
         (["check", "models.py:Order", '{"item": "tea", "size": "small"}'], 0, "The text fits"),
         (["check", "models.py:Order", '{"item": "tea", "size": "large"}'], 1, "large is sold out"),
+        (["check", "models.py:Order", '{"item": "gin", "size": "small"}'], 1, "raised KeyError: 'gin'"),
         (["check", "models:Orders", "[]"], 0, "The text fits"),
         (["check", "shop/types.py:Counts", "[1]"], 0, "The text fits"),
         (["check", "shop.types:Counts", "[true]"], 1, "does not fit"),
@@ -132,6 +139,7 @@ def test_types_and_the_version(arguments, status, expected):
         (["hi", "--choice", "yes", "--examples", "wrong.csv"], "wrong.csv, line 3: the answer does not fit"),
         (["hi", "--examples", "mails.csv", "--field", "body"], "no column 'answer'"),
         (["hi", "--choice", "yes", "--label", "no=never"], "--label 'no=never'"),
+        (["hi", "--schema", "models.py:Order", "--label", '{"size": "small", "item": "gin"}=x'], "KeyError"),
         (["hi", "--quoted"], "need a --schema"),
         (["hi", "--schema", NAME, "--retries", "1"], "validators"),
         (["hi", "--min-confidence", "2"], "min_confidence"),
@@ -196,6 +204,49 @@ def test_the_prompt_is_the_decorators(name, think):
             """Read: {text}"""
 
         assert found == [(None, read.messages("A cake"))]
+
+
+@pytest.mark.parametrize("saved_in", ["utf-8", "cp1252"])
+def test_the_inputs_encoding_garbles_no_example(saved_in, tmp_path):
+    (tmp_path / "in.csv").write_text("text\nthé\n", encoding="cp1252")
+    (tmp_path / "ex.csv").write_text("text,answer\ncafé,sí\n", encoding=saved_in)
+    ((_, chat),) = sent("-i", "in.csv", "--examples", "ex.csv", "--encoding", "cp1252")
+    assert [message["content"] for message in chat] == ["café", "sí", "thé"]
+
+
+@pytest.mark.parametrize(
+    ("constraint", "answers", "taught"),
+    [
+        (
+            ["--schema", '{"type": ["string", "integer", "null"]}'],
+            ["5", "null", 5, None],
+            '"5" "null" 5 null',
+        ),
+        (["--schema", '{"enum": ["true", true]}'], ["true", True], '"true" true'),
+        (["--schema", '{"type": "integer"}'], ["5", 5], "5 5"),
+        (["--regex", ".+"], ["5", "yes"], "5 yes"),
+    ],
+)
+def test_a_json_examples_answer_keeps_its_type(constraint, answers, taught, tmp_path):
+    (tmp_path / "ex.jsonl").write_text(
+        "\n".join(json.dumps({"text": "a", "answer": each}) for each in answers)
+    )
+    ((_, chat),) = sent("hi", *constraint, "--examples", "ex.jsonl")
+    assert [message["content"] for message in chat if message["role"] == "assistant"] == taught.split()
+
+
+@pytest.mark.parametrize(
+    ("item", "size", "cause"), [("gin", "small", "raised KeyError: 'gin'"), ("tea", "large", "sold out")]
+)
+@pytest.mark.parametrize("spell", [dict, json.dumps])
+def test_an_example_that_fails_a_validator_stops_the_command(item, size, cause, spell, tmp_path):
+    (tmp_path / "ex.jsonl").write_text(
+        json.dumps({"text": "a", "answer": spell({"item": item, "size": size})})
+    )
+    status, output = run(
+        "generate", "--dry-run", "hi", "--schema", "models.py:Order", "--examples", "ex.jsonl"
+    )
+    assert (status, "ex.jsonl, line 1: a validator" in output, cause in output) == (2, True, True), output
 
 
 def test_labels_are_explained_and_ranked(generate):
