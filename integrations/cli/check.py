@@ -1,6 +1,8 @@
 """`maskahead check`. It loads no model."""
 
 import os
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -73,7 +75,8 @@ def _try_text(constraint: Constraint, text: str, *, from_file: bool) -> None:
     if mismatch is None:
         try:
             if constraint.kind == "type":
-                grammar.parse(text)
+                with redirect_stdout(sys.stderr):
+                    grammar.parse(text)
         except ValueError as error:
             print(f"The text has the right form, but a validator refuses it: {error}")
             raise typer.Exit(1) from None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -56,7 +58,8 @@ def choose_constraint(
     if schema is not None:
         if schema.lower().endswith(GRAMMAR_SUFFIXES):
             raise UsageError(f"{schema} is a grammar: give it with --grammar")
-        return _schema(schema, options, encoding)
+        with redirect_stdout(sys.stderr):  # a type's own code runs, and may print
+            return _schema(schema, options, encoding)
     if grammar is not None:
         return _grammar(grammar, encoding)
     if regex is not None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 from ...decoding.tasks.jobs.lines import Line
 from .prompts import as_text
@@ -35,7 +34,7 @@ def check_table_path(path: str, others: Iterable[str | None]) -> None:
         os.remove(path)
 
 
-def write_table(lines: list[Line], path: str) -> None:
+def write_table(lines: list[Line], path: str, stdout: BinaryIO) -> None:
     rows = [_cells(line) for line in lines]
     names = dict.fromkeys(["index", *(name for row in rows for name in row), "error"])
     order = ["index", "id", "value", "confidence", "reasoning", "error", "notes"]
@@ -50,7 +49,7 @@ def write_table(lines: list[Line], path: str) -> None:
     table = [header, *([as_text(row.get(name)) for name in header] for row in rows)]
     text = "".join(",".join(_quoted(_harmless(cell)) for cell in row) + "\r\n" for row in table)
     if path == "-":
-        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+        stdout.write(text.encode(errors="backslashreplace"))
     else:
         with open(path, "wb") as file:  # without the mark, Excel does not read UTF-8
             file.write(text.encode("utf-8-sig", "backslashreplace"))

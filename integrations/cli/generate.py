@@ -4,9 +4,9 @@ import json
 import os
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from enum import Enum
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -161,7 +161,8 @@ def generate(
     }
     with reported(ValueError):
         sampling["rank"] = Options.of(sampling).sampling.may_rank
-    with reported():
+    stdout = sys.stdout  # for the answers alone: what a validator prints goes to standard error
+    with reported(), redirect_stdout(sys.stderr):
         if server is not None and device is not None:
             raise UsageError("with --server the model runs elsewhere: leave out --device")
         if server is None and server_kind is not None:
@@ -197,14 +198,14 @@ def generate(
 
     with reported(ValueError, OSError, RuntimeError, ImportError):
         generator = _model(model, server, server_kind, device, sampling)
-    with generator, reported(JobError, OSError, UnavailableError):
+    with redirect_stdout(sys.stderr), generator, reported(JobError, OSError, UnavailableError):
         with reported(ValueError):
             task = Task(generator, enforced, sampling, describe, chunk_tokens)
         questions = asking.questions(rows, generator.thinking if think else None)
         origin = constraint and constraint.source
         released = [json.dumps([name, origin], default=float) for name in spellings_of(str(model))]
         job = Job(task, questions, [row.id for row in rows], released_labels=released)
-        summary = _run(job, output, table, retry_failed)
+        summary = _run(job, output, table, retry_failed, stdout)
     if output is not None or summary.failed:
         print(
             f"{summary.total} rows: {summary.resumed} from an earlier run, {summary.failed} failed",
@@ -257,22 +258,20 @@ def _check_outputs(output: str | None, table: str | None, inputs: list[str | Non
         check_table_path(table, [output, *inputs])
 
 
-def _run(job: Job, output: str | None, table: str | None, retry_failed: bool) -> JobSummary:
+def _run(job: Job, output: str | None, table: str | None, retry_failed: bool, stdout: TextIO) -> JobSummary:
     if table is None:
-        lines = sys.stdout.buffer if output is None or output == "-" else output
-        return run(
-            job, lines, progress=output is not None or not sys.stdout.isatty(), retry_failed=retry_failed
-        )
+        lines = stdout.buffer if output is None or output == "-" else output
+        return run(job, lines, progress=output is not None or not stdout.isatty(), retry_failed=retry_failed)
     with ExitStack() as stack:
         path = output or os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "rows.jsonl")
         try:
             summary = run(job, path, progress=True, retry_failed=retry_failed)
         except BaseException:
             if output is None and os.path.exists(path) and (finished := read_job(path)):
-                write_table(finished, table)
+                write_table(finished, table, stdout.buffer)
                 warn(f"the table has only {len(finished)} rows: with --output, a run can be resumed")
             raise
-        write_table(read_job(path), table)
+        write_table(read_job(path), table, stdout.buffer)
         return summary
 
 

@@ -9,7 +9,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any, get_origin
@@ -50,8 +50,7 @@ def _module(place: str) -> ModuleType:
     if is_file and not os.path.isfile(place):
         raise FileError(place, "No such file")
     try:
-        with redirect_stdout(sys.stderr):  # standard output is for the answers
-            return _run_file(Path(place).resolve()) if is_file else _import(place, Path.cwd())
+        return _run_file(Path(place).resolve()) if is_file else _import(place, Path.cwd())
     except (Exception, SystemExit) as error:  # the user's own code
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == os.path.realpath(place)]

@@ -6,9 +6,11 @@ import json
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 import maskahead as ma
 from maskahead.decoding import generator
+from maskahead.integrations.cli import app
 from maskahead.integrations.cli.python_types import import_type
 from tests.decoding import tiny
 from tests.integrations.test_cli import records, run
@@ -264,6 +266,28 @@ def test_validators_run_and_retries_get_past_them(generate):
     status, output = generate(answers, *command, "--retries", 1)
     (row,) = records(output)
     assert (status, row["value"], row["notes"][0]["kind"]) == (0, {"item": "tea", "size": "small"}, "retry")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "starts"),
+    [
+        (["generate", "-m", "x", "hi", "--schema"], ['{"index": 0']),
+        (["generate", "-m", "x", "hi", "--csv", "-", "--schema"], ["index,value.item", "0,tea,small"]),
+        (["generate", "--dry-run", "hi", "--examples", "shown.csv", "--schema"], ['{"index": 0']),
+        (["check", "--file", "-"], ["Enforced", "Sample", "The text fits"]),
+    ],
+)
+def test_what_a_type_prints_goes_to_standard_error(arguments, starts, monkeypatch):
+    answer = '{"item": "tea", "size": "small"}'
+    monkeypatch.setattr(generator, "Generator", lambda *_, **__: tiny.scripted({answer: 1}))
+    result = CliRunner().invoke(app, [*arguments, "models.py:Order"], answer)
+    assert (result.exit_code, "loading\n" in result.stderr, "checking small" in result.stderr) == (
+        0,
+        True,
+        True,
+    )
+    lines = result.stdout.splitlines()
+    assert [line[: len(start)] for line, start in zip(lines, starts, strict=True)] == starts
 
 
 def test_values_are_quoted_from_the_source_column(generate):
