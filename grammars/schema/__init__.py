@@ -17,6 +17,7 @@ from .context import Options as Options
 from .describe import describe_schema as describe_schema
 from .document import Document as Document
 from .document import snapshot as snapshot
+from .drafts import KEYWORDS as KEYWORDS
 from .grammar import JsonGrammar as JsonGrammar
 from .grammar import Origin as Origin
 from .grammar import SchemaReader as SchemaReader
@@ -25,6 +26,7 @@ from .layout import LAYOUTS as LAYOUTS
 from .layout import MAX_WHITESPACE as MAX_WHITESPACE
 from .layout import Layout as Layout
 from .quotes.grammar import QuotingGrammar as QuotingGrammar
+from .typed import enforceable_type as enforceable_type
 
 _NOT_TYPES = (dict, bool, Mapping, list, str, int, float, type(None))
 
@@ -62,9 +64,7 @@ def json_schema(
     tp = None
     parse: Callable[[str], Any] = json.loads
     if is_type:
-        from ..types import read_type
-
-        reading = read_type(tp := schema, extra_keys)
+        reading = enforceable_type(tp := schema, extra_keys)
         schema, parse = reading.schema, reading.parse
     data, others = snapshot(schema, limits), None
     if registry:

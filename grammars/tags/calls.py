@@ -11,7 +11,7 @@ from ..grammar import Derived, Grammar
 from ..limits import DEFAULT_LIMITS, Limits
 from ..pickling import public
 from ..runtime.derivation import Chart, Derivation
-from ..schema import Document, Options, describe_schema, snapshot
+from ..schema import Document, Options, describe_schema, enforceable_type, snapshot
 from ..turns import gives_way
 from .contents import Contents, SchemaPart
 from .definitions import read_tool
@@ -164,7 +164,7 @@ class ToolsGrammar(TagGrammar, Derived):
             return schema
         from ..types import explain_type
 
-        schema = explain_type(tool.parameters)
+        schema = explain_type(tool.parameters, enforceable_type(tool.parameters).unconstrained)
         schema.pop("description", None)  # the tool's own
         for key in tool.notes.keys() & schema.get("properties", {}).keys():
             if isinstance(known := schema["properties"][key], dict):

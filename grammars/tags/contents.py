@@ -10,7 +10,7 @@ from ..errors import GrammarError
 from ..grammar import Grammar, PartialReader, Rereader
 from ..json_input import read_json
 from ..limits import Limits
-from ..schema import Document, JsonGrammar, describe_schema, json_schema, snapshot, warn
+from ..schema import Document, JsonGrammar, describe_schema, enforceable_type, json_schema, snapshot, warn
 from ..schema import Options as JsonOptions
 from .custom import INPUT, PLACEHOLDER, Framing
 from .elements import closing_marker
@@ -36,11 +36,7 @@ class SchemaPart(Grammar):
         if isinstance(given, str):
             given = read_json(given, "the schema", limits)
         is_type = slot is not None and not isinstance(given, dict | bool | list | str | int | float)
-        schema = given
-        if is_type:
-            from ..types import read_type
-
-            schema = read_type(given).schema
+        schema = enforceable_type(given).schema if is_type else given
         self._document = Document(snapshot(schema, limits), None, JsonOptions(limits=limits))
         root, spent = lower_schema(self.schema, options, is_type, strict, limits)
         super().__init__(root, locator=spent.locate)

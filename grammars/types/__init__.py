@@ -16,13 +16,21 @@ from pydantic_core import SchemaError
 from ..cache import Cache
 from ..errors import GrammarError
 from ..limits import DEFAULT_LIMITS
-from .annotations import check_no_v1_inside, check_not_v1
+from .annotations import check_no_v1_inside, check_not_v1, class_constraints
 from .explained import ExplainingReader, default_keyword
 from .quoted import Quoted
 from .reader import Reader
 from .typed_dicts import with_portable_typed_dicts
 
-__all__ = ["Quoted", "TypeReading", "check_not_v1", "default_keyword", "explain_type", "read_type"]
+__all__ = [
+    "Quoted",
+    "TypeReading",
+    "check_not_v1",
+    "class_constraints",
+    "default_keyword",
+    "explain_type",
+    "read_type",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +38,10 @@ class TypeReading:
     schema: dict[str, Any]
     """Draft 2020-12, where "integer" means digits only. Shared: do not change it."""
     adapter: TypeAdapter[Any]
+    constrained: dict[type, dict[str, Any]]
+    """The schemas of the classes that their own `json_schema_extra` narrows, inner ones first."""
+    unconstrained: tuple[type, ...]
+    """The classes that were read without it."""
 
     def parse(self, text: str) -> Any:
         return self.adapter.validate_json(text)
@@ -39,17 +51,18 @@ class TypeReading:
 _readings: Cache[Any, TypeReading] = Cache()
 
 
-def read_type(tp: Any, extra_keys: bool | None = None) -> TypeReading:
+def read_type(tp: Any, extra_keys: bool | None = None, unconstrained: tuple[type, ...] = ()) -> TypeReading:
     """Read a type. `extra_keys` opens or closes every object whose validator would take either."""
     try:
-        key = (tp, repr(tp), extra_keys)  # unions that differ only in order are equal, but load differently
+        # Unions that differ only in order are equal, but load differently.
+        key = (tp, repr(tp), extra_keys, unconstrained)
         try:
             cached = _readings.get(key)
         except TypeError:  # unhashable metadata in an Annotated
-            return _read(tp, Reader(extra_keys))
+            return _read(tp, Reader(extra_keys, unconstrained))
         if cached is not None:
             return cached
-        reader = Reader(extra_keys)
+        reader = Reader(extra_keys, unconstrained)
         reading = _read(tp, reader)
     except RecursionError:
         raise DEFAULT_LIMITS.exceeded("max_depth", "the type's nesting") from None
@@ -58,9 +71,9 @@ def read_type(tp: Any, extra_keys: bool | None = None) -> TypeReading:
     return reading
 
 
-def explain_type(tp: Any) -> dict[str, Any]:
+def explain_type(tp: Any, unconstrained: tuple[type, ...] = ()) -> dict[str, Any]:
     """The schema of a type that `read_type` takes, as a chat template wants it. The caller owns it."""
-    schema = copy.deepcopy(_read(tp, ExplainingReader(None)).schema)
+    schema = copy.deepcopy(_read(tp, ExplainingReader(None, unconstrained)).schema)
     if "$ref" in schema:  # a recursive class, whose properties a template looks for at the top
         schema = copy.deepcopy(schema.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})) | {
             name: value for name, value in schema.items() if name != "$ref"
@@ -81,4 +94,6 @@ def _read(tp: Any, reader: Reader) -> TypeReading:
             fix="use a Pydantic model, dataclass, TypedDict, Enum or built-in type, with every name defined",
         ) from error
     check_no_v1_inside(tp, name or "the value")
-    return TypeReading(reader.read_root(adapter.core_schema, name), adapter)
+    return TypeReading(
+        reader.read_root(adapter.core_schema, name), adapter, reader.constrained, reader.unconstrained
+    )

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, get_origin, get_type_hints
 
 from pydantic.json_schema import SkipJsonSchema
@@ -15,6 +15,15 @@ from pydantic_core import to_jsonable_python
 from ..errors import GrammarError
 from .quoted import FromTheSource
 from .usage import Core, Schema
+
+_CONSTRAINTS = frozenset(
+    {"type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+    | {"properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames"}
+    | {"required", "minProperties", "maxProperties", "dependencies", "dependentRequired", "dependentSchemas"}
+    | {"items", "prefixItems", "additionalItems", "unevaluatedItems", "minItems", "maxItems", "uniqueItems"}
+    | {"contains", "minContains", "maxContains", "minLength", "maxLength", "pattern", "format"}
+    | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+)
 
 
 def notes(core: Core, kind: Any) -> list[Any]:
@@ -74,6 +83,26 @@ def annotated(schema: Schema, core: Core) -> Schema:
         schema = schema | {"x-quoted": True}
     description = metadata.get("pydantic_js_updates", {}).get("description")
     return schema | {"description": description} if description else schema
+
+
+def class_constraints(config: Mapping[str, Any]) -> Schema:
+    """The keywords of a class's own `json_schema_extra` that say more than examples and titles do."""
+    extra = config.get("json_schema_extra")
+    found = {name: extra[name] for name in extra if name in _CONSTRAINTS} if isinstance(extra, dict) else {}
+    return dict(to_jsonable_python(found, serialize_unknown=True))
+
+
+def narrowed(schema: Schema, constraints: Schema) -> Schema:
+    """`schema`, still with its properties at the top. Pydantic would let `constraints` replace keywords."""
+    rest = {name: value for name, value in constraints.items() if name not in schema or schema[name] != value}
+    if "properties" in schema:
+        if isinstance(rest.get("required"), list):
+            own = schema.get("required", [])
+            schema = schema | {"required": [*own, *(key for key in rest.pop("required") if key not in own)]}
+        others, own = rest.pop("additionalProperties", True), schema.get("additionalProperties", True)
+        if others is not True and own is not False:
+            schema = schema | {"additionalProperties": others is not False and {"allOf": [own, others]}}
+    return schema | {"allOf": [*schema.get("allOf", ()), rest]} if rest else schema
 
 
 def described(schema: Schema, cls: type | None) -> Schema:

@@ -17,7 +17,7 @@ from pydantic_core import SchemaValidator, ValidationError
 
 from ..limits import DEFAULT_LIMITS
 from . import numbers, strings, temporal
-from .annotations import annotated, check_not_v1, described, is_skipped, notes
+from .annotations import annotated, check_not_v1, class_constraints, described, is_skipped, narrowed, notes
 from .constants import constants
 from .objects import Slot, lookup_paths, named_fields, plainest, written_path
 from .usage import AS_TEXT, LENGTHS, Core, Schema, UnloadableError, Usage, any_of, counts
@@ -51,9 +51,12 @@ _UNENFORCEABLE = {
 
 
 class Reader:
-    def __init__(self, extra_keys: bool | None) -> None:
+    def __init__(self, extra_keys: bool | None, unconstrained: tuple[type, ...] = ()) -> None:
+        """The classes in `unconstrained` are read without their own `json_schema_extra`."""
         self.extra_keys = extra_keys
         self.reads_clock = False
+        self.constrained: dict[type, Schema] = {}
+        self.unconstrained = unconstrained
         self._definitions: dict[str, Core] = {}
         self._names: dict[Any, str] = {}
         self._defs: dict[str, Schema] = {}
@@ -119,7 +122,7 @@ class Reader:
             case "model" if core.get("root_model"):
                 _require_hashable(core, usage)
                 root = self.read(core["schema"], replace(usage, config=core.get("config", {})))
-                return described(root, core["cls"])
+                return self._of_class(root, core["cls"])
             case "json":
                 raise usage.refusal(
                     "JSON inside a string cannot be enforced", "use the inner type without Json"
@@ -147,15 +150,21 @@ class Reader:
                 return self._mapping(core, usage)
             case "model" | "dataclass":
                 inner = self.read(core["schema"], replace(usage, config=core.get("config", usage.config)))
-                return described(inner, core["cls"])
+                return self._of_class(inner, core["cls"])
             case "typed-dict":
                 inner = self._object(core, replace(usage, config=core.get("config", usage.config)))
-                return described(inner, core.get("cls"))
+                return self._of_class(inner, core.get("cls"))
             case "model-fields" | "dataclass-args":
                 return self._object(core, usage)
             case "call":
                 raise usage.refusal("a function is not a type", "use ma.tools([function]) for a call of it")
         raise usage.refusal(f"Pydantic's {kind!r} validator is not supported")
+
+    def _of_class(self, schema: Schema, cls: Any) -> Schema:
+        config = cls.model_config if hasattr(cls, "model_fields") else getattr(cls, "__pydantic_config__", {})
+        if cls not in self.unconstrained and (constraints := class_constraints(config)):
+            schema = self.constrained[cls] = narrowed(schema, constraints)
+        return described(schema, cls)
 
     def _any(self, core: Core, usage: Usage) -> Schema:
         if original := core.get("serialization", {}).get("schema"):  # SkipValidation keeps its type here

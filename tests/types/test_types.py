@@ -72,6 +72,46 @@ def assert_walks_load(grammar, vocabulary, rng):
         grammar.parse(bytes(token for token in tokens if token < 256).decode())
 
 
+def with_extra(extra, **fields):
+    return p.create_model("Extra", __config__={"json_schema_extra": extra}, a=(int, 0), b=(int, 0), **fields)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("extra", "fitting", "unfitting"),
+    [
+        ({"required": ["b"]}, '{"b": 1}', '{"a": 1}'),
+        ({"properties": {"a": {"maximum": 5}}}, '{"a": 5, "b": 9}', '{"a": 6}'),
+        ({"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}, '{"b": 1}', '{"a": 1, "b": 1}'),
+        ({"additionalProperties": True, "$id": 1, "$schema": "?", "exmple": {}}, '{"a": 1}', '{"c": 1}'),
+        ({"patternProperties": {"c": {}}, "additionalProperties": False}, '{"a": 1}', '{"c": 1}'),
+    ],
+)
+def test_a_models_json_schema_extra_narrows_it(extra, fitting, unfitting):
+    grammar = ma.json_schema(with_extra(extra))
+    assert grammar.matches(fitting) and not grammar.matches(unfitting)
+    call = '<tool_call>\n{"name": "Extra", "arguments": %s}\n</tool_call>'
+    turn = ma.tools([with_extra(extra)])
+    assert turn.matches(call % fitting) and not turn.matches(call % unfitting)
+
+
+@pytest.mark.parametrize(
+    "extra", [{"required": ["c"]}, {"required": True}, {"type": "form"}, {"$ref": "#/no"}]
+)
+def test_a_models_json_schema_extra_that_cannot_hold_is_reported(extra):
+    outer = with_extra({"required": ["b"]}, inner=(with_extra(extra), ...))
+    with pytest.warns(ma.SchemaWarning, match="json_schema_extra of Extra is not enforced"):
+        grammar = ma.json_schema(outer)
+        told = ma.tools([outer]).definitions[0]["function"]["parameters"]
+    assert told["required"] == ["inner", "b"] and told["properties"]["inner"]["required"] == []
+    assert grammar.matches('{"b": 1, "inner": {}}') and not grammar.matches('{"inner": {}}')
+
+
+def test_a_model_with_quotes_keeps_its_json_schema_extra():
+    grammar = ma.json_schema(with_extra({"required": ["b"]}, word=(ma.Quoted, ...)), source="one two")
+    assert grammar.matches('{"b": 1, "word": "two"}') and not grammar.matches('{"word": "two"}')
+
+
 class Mutable(p.BaseModel):
     x: int
 
