@@ -76,6 +76,7 @@ class Dialect:
         return self._builder.embedded(self.schemas[-1].root)
 
     def _later(self, rule: Rule, tree: Tree) -> Node:
+        rule.body = self._builder.nothing  # until it is read: the outer grammar's passes walk through it
         self._unread.append((rule, tree))
         return self._builder.ref(rule)
 

@@ -227,7 +227,7 @@ class DialectLowering(Lowering):
 
         def close(node: Node) -> Steps[Node]:
             if node not in closed:
-                closed[node] = builder.sequence((node, end))  # so it stays, if it repeats or recurses
+                closed[node] = builder.sequence((node, end))  # so it stays, if it loops or recurses
                 if node.kind is Kind.REF and node.value in bare:
                     regex = self._lexemes[node.value].regex
                     if regex is None or not accepts(regex, ""):
@@ -237,14 +237,27 @@ class DialectLowering(Lowering):
                 elif node.kind is Kind.SEQUENCE:
                     closed[node] = builder.sequence((*node.children[:-1], (yield close(node.children[-1]))))
                 elif node.kind is Kind.CHOICE:
-                    arms = []
+                    arms, extended = [], _extended(node.children)
                     for arm in node.children:
-                        arms.append((yield close(arm)))
+                        arms.append(builder.sequence((arm, end)) if arm in extended else (yield close(arm)))
                     closed[node] = builder.choice(arms)
+                elif node.kind is Kind.REPEAT and node.value[1] is not None:
+                    (item,), (low, high) = node.children, node.value
+                    full = builder.sequence((builder.repeat(item, high - 1, high - 1), (yield close(item))))
+                    fewer = builder.repeat(item, low, high - 1) if low < high else builder.nothing
+                    closed[node] = builder.choice((builder.sequence((fewer, end)), full))
             return closed[node]
 
         opening = gap if self._settings.get("allow_initial_skip") else builder.empty
         return builder.sequence((opening, trampoline(close(start))))
+
+
+def _extended(arms: tuple[Node, ...]) -> set[Node]:
+    """The alternatives that another one begins with."""
+    by_parts = {arm.children if arm.kind is Kind.SEQUENCE else (arm,): arm for arm in arms}
+    lengths = set(map(len, by_parts))
+    starts = (parts[:length] for parts in by_parts for length in lengths if length < len(parts))
+    return {by_parts[start] for start in starts if start in by_parts}
 
 
 def _within(regex: rx.Regex, max_tokens: int) -> ir.Expr:

@@ -79,6 +79,12 @@ LISTED = {
         {"name": "value", "json_schema": {"type": "null"}},
     ]
 }
+SPACED = {
+    "grammars": [
+        {"lark_grammar": 'start: "(" "-" @inner\n%ignore " "'},
+        {"name": "inner", "lark_grammar": 'start: "b"+'},
+    ]
+}
 
 # A grammar, texts of it, and texts that are not. A number is a special token.
 CASES = [
@@ -127,6 +133,11 @@ CASES = [
     ),
     ('start: %json {"x-guidance": {"whitespace_pattern": "_{1,2}"}}', ["[_1__,2]"], ["[___1]", "[ 1]"]),
     ('start: "a" %lark {\n start: b "c"\n b: "b"\n %ignore " "\n} b\nb: "!"', ["ab c!"], ["a bc!", "abc !"]),
+    ('start: "a" "-" %lark {\nstart: "b"+\n}\n%ignore " "', ["a -bb"], ["a-b b", "a-"]),
+    (json.dumps(SPACED), ["( -b"], ["(-b b", "(-"]),
+    ('%llguidance {}\nstart: "a" | "a" "b"\n%ignore " "', ["a ", "a b"], ["ab "]),
+    ('start: "b"{1,2}\n%ignore " "', ["b ", "b b"], ["bb "]),
+    ('start: "a" ("b" "c"{2})?\n%ignore " "', ["a ", "a bc c"], ["abcc ", "abc"]),
     (json.dumps(LISTED), ["null", "(x)", "(x(xnull))"], ["(null)"]),
     ('start: <|call|> "f" <[258]>', [[CALL, "f", ARGS]], [["<|call|>f", ARGS], [ARGS, "f", ARGS]]),
     ("start: <[97-98,259]> <[^97,258-259]>", ["ab", [THINK, CALL]], ["aa", "cb", ["a", ARGS]]),
