@@ -77,15 +77,16 @@ def _some(tags: Iterable[Format], separator: str = "", *, many: bool = False) ->
 def llama(turn: Turn) -> Format:
     """A JSON object that may begin with its type, or `<function=name>`; maybe after `<|python_tag|>`."""
     tags, triggers = [], ['{"name":', "<function=", "<|python_tag|>"]
-    excludes = ["<think>", "</think>", '{"parameters":']
-    for indent, colon in (("", ": "), ("", ":"), ("\n    ", ": "), ("\n  ", ": ")):
+    # In whatever layout, text that has gone as far as one of these keys would pass for a call.
+    keys = [f'"{key}"{colon}' for key in ("parameters", "arguments") for colon in (":", " :")]
+    excludes = ["<think>", "</think>", *keys]
+    for indent, colon in (("", ": "), ("", ":"), ("\n    ", ": "), ("\n  ", ": "), ("\n\t", ": ")):
         comma, close = "," + (indent or colon[1:]), indent[:1] + "}"
         ends = [f"{close};", close] if turn.may_call_again else [close]
         rest = _some(_tag(f'{name}"{comma}"parameters"{colon}', each, ends) for name, each in turn.arguments)
         typed = f'{{{indent}"type"{colon}"function"'
         tags += [_tag(f'{typed}{comma}"name"{colon}"', rest), _tag(f'{{{indent}"name"{colon}"', rest)]
         triggers.append(typed)
-        excludes.append(f'"{comma}"parameters":')  # text that has gone this far would pass for a call
     tags.append(
         _tag("<function=", _some(_tag(f"{name}>", each, "</function>") for name, each in turn.arguments))
     )
