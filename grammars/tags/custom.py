@@ -84,7 +84,9 @@ def _mapped(root: ir.Expr, change: Callable[[rx.Regex], rx.Regex]) -> ir.Expr:
             case ir.Rule():
                 body = copy(node.body)
             case _:
-                cause = "a custom tool's input is plain text, without special tokens or %json"
+                cause = (
+                    "a custom tool cannot have special tokens, or %json with objects, strings or uniqueItems"
+                )
                 raise GrammarError(cause, fix="write those parts as rules and terminals")
         copies[node].body = body
     return start

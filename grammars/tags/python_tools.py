@@ -6,50 +6,44 @@ import dataclasses
 import inspect
 import re
 import types
-import typing
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, Union, get_args, get_origin
 
-import docstring_parser
-from typing_extensions import TypeAliasType
+from pydantic import AfterValidator
+from typing_extensions import is_typeddict
 
 from ..errors import GrammarError
 from ..limits import Limits
-from ..types import read_type
+from ..schema import enforceable_type
+from .docstrings import read_docstring
+from .generics import class_of, lineage, unwrapped
 from .parameters import read_parameters
 from .signatures import layers_of, read_signature
 from .tool import Tool
 
 _KINDS = "a function, a Pydantic model, a dataclass or a TypedDict"
-_ALIASES = (TypeAliasType, getattr(typing, "TypeAliasType", TypeAliasType))
-# The sections of a docstring that are for the programmer, or that go to the arguments. All else is kept.
-_TITLE = (
-    "(?:Args|Arguments|Params|(?:Other )?Parameters|Attributes|Returns?|Yields?|Raises|Exceptions|Except)"
-)
-_INDENTED = r"(?:\n+[ \t]+.*)*\n*"
-_SECTIONS = re.compile(
-    rf"^(?:{_TITLE}:[ \t]*${_INDENTED}"
-    rf"|{_TITLE}[ \t]*\n-{{3,}}.*(?:\n(?!.+\n-{{3,}}).*)*\n*"
-    rf"|[:@](?:param|arg|key|attribute|type|return|rtype|yield|raise|except).*{_INDENTED})",
-    re.MULTILINE,
-)
 
 
 def read_python_tool(given: Any) -> Tool:
-    if isinstance(given, type) or get_origin(given) is not None or _unwrapped(given) is not given:
+    if isinstance(given, type) or get_origin(given) is not None or unwrapped(given) is not given:
         return _read_class(given)
     if not callable(given):
         raise TypeError(f"a tool is a function, a class or an OpenAI-style definition, not {given!r:.80}")
     *wrappers, inner = layers_of(given)
     # A wrapper's name and docstring count where it was given its own.
     name = next((each.__name__ for each in (*wrappers, inner) if hasattr(each, "__name__")), None)
-    name = _class_name(inner) if isinstance(inner, type) and name == inner.__name__ else name
+    cls = class_of(inner)
+    if isinstance(cls, type) and name in (None, getattr(inner, "__name__", None)):
+        name = _class_name(unwrapped(inner))
     own = [each for each in wrappers if inspect.isroutine(each) or "__doc__" in vars(each)]
-    text = next(filter(None, map(inspect.getdoc, own)), None) or _docstring(inner)
+    text = next(filter(None, map(inspect.getdoc, own)), None) or _docstring(cls)
     name = name or type(inner).__name__
     parameters, function, notes = read_signature(given, name)
-    return _without_generated_text(_documented(name, text, parameters, function, notes), inner)
+    method = cls.__init__ if isinstance(cls, type) else type(cls).__call__  # type: ignore[misc]
+    is_the_users = inspect.isfunction(method) and not hasattr(cls, "__pydantic_fields__")
+    more = inspect.cleandoc(method.__doc__ or "") if is_the_users else ""
+    return _without_generated_text(_documented(name, text, parameters, function, notes, more), cls)
 
 
 def read_framework_tool(given: Any, limits: Limits) -> Tool:
@@ -68,27 +62,12 @@ def _invoke(tool: Any, /, **arguments: Any) -> Any:
     return tool.invoke(arguments)
 
 
-def _unwrapped(tp: Any) -> Any:
-    """The type inside `Annotated`, `NewType` and `type Name = ...`."""
-    seen: list[Any] = []
-    while tp not in seen:
-        seen.append(tp)
-        if get_origin(tp) is Annotated:
-            tp = tp.__origin__
-        elif isinstance(tp, _ALIASES):
-            tp = tp.__value__
-        else:
-            tp = getattr(tp, "__supertype__", tp)
-    return tp
-
-
 def _read_class(tp: Any) -> Tool:
-    named = _unwrapped(tp)
-    cls = get_origin(named) or named
+    named, cls = unwrapped(tp), class_of(tp)
     if cls in (Union, types.UnionType):
         raise GrammarError(f"{tp!r:.80} is a union, and a call names one tool", fix="list each as a tool")
     try:
-        schema = read_type(tp).schema
+        schema = enforceable_type(tp).schema
     except GrammarError:
         schema = {"type": "object"}  # raised again, with its pointer, when the parameters are lowered
     if not isinstance(cls, type) or not _is_object(schema, schema.get("$defs", {})):
@@ -98,7 +77,15 @@ def _read_class(tp: Any) -> Tool:
     origin = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
     fields = getattr(cls, "__pydantic_fields__", {}).items()
     notes = {key: {"description": field.description} for key, field in fields if field.description}
-    return _without_generated_text(_documented(_class_name(named), _docstring(origin), tp, tp, notes), cls)
+    name, has_generic_base = _class_name(named), any(list(lineage(named).values())[1:])
+    if has_generic_base and (dataclasses.is_dataclass(cls) or is_typeddict(cls)):
+        arguments, _, notes = read_signature(tp, name)  # to Pydantic, a base's `T` is `Any`
+        tp = Annotated[arguments, AfterValidator(partial(_construct, cls))]
+    return _without_generated_text(_documented(name, _docstring(origin), tp, tp, notes), cls)
+
+
+def _construct(cls: type, arguments: dict[str, Any]) -> Any:
+    return cls(**arguments)
 
 
 def _without_generated_text(tool: Tool, cls: Any) -> Tool:
@@ -136,16 +123,15 @@ def _docstring(owner: Any) -> str:
 
 
 def _documented(
-    name: str, text: str, parameters: Any, function: Callable[..., Any] | None, notes: dict[str, Any]
+    name: str,
+    text: str,
+    parameters: Any,
+    function: Callable[..., Any] | None,
+    notes: dict[str, Any],
+    more: str = "",
 ) -> Tool:
-    """With each argument's description taken out of a Google, NumPy or Sphinx docstring."""
-    try:
-        docstring = docstring_parser.parse(f"\n{text}")  # it dedents all but the first line
-    except docstring_parser.ParseError:
-        docstring = docstring_parser.Docstring()
-    if not docstring.params:
-        return Tool(name, text, parameters, function, text, notes)
-    for entry in docstring.params:
-        for key in re.findall(r"\w+", entry.arg_name) if entry.description else ():
-            notes[key] = {"description": " ".join(str(entry.description).split())} | notes.get(key, {})
-    return Tool(name, text, parameters, function, _SECTIONS.sub("", text).strip(), notes)
+    """With the arguments' descriptions from `text`, and from `more`, the docstring of the method called."""
+    (description, described), (fallback, others) = read_docstring(text), read_docstring(more)
+    for key, said in (others | described).items():
+        notes[key] = {"description": said} | notes.get(key, {})
+    return Tool(name, text, parameters, function, description or fallback, notes)

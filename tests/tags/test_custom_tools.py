@@ -58,6 +58,17 @@ def test_a_lark_grammar_in_the_form_of_chat_completions():
     assert ma.tools([tool], model="qwen_3_5").parse(bare).calls[0].arguments == {"input": '("a"\n)'}
 
 
+@pytest.mark.parametrize("part", ['%json {"type": "object"}', '%json {"type": "string"}', "<think>"])
+def test_what_cannot_stand_inside_a_string_is_refused(part):
+    with pytest.raises(ma.GrammarError, match="cannot have special tokens, or %json with"):
+        ma.tools([custom("lark", f"start: {part}")])
+
+
+def test_json_without_strings_may_stand_in_the_input():
+    turn = ma.tools([custom("lark", 'start: %json {"type": "array", "items": {"type": "integer"}}')])
+    assert turn.matches(call("[1,\n2]")) and not turn.matches(call("[true]"))
+
+
 def test_the_other_backend_does_not_drop_the_grammar():
     vocabulary = ma.Vocabulary([bytes([byte]) for byte in range(256)], size=257, stop_tokens=[256])
     with pytest.raises(ma.GrammarError, match="custom tool"):

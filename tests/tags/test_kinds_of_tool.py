@@ -130,6 +130,74 @@ class FrameworkTool(BaseModel):
         return arguments
 
 
+@dataclasses.dataclass
+class IntBox(Box[int]):
+    note: str = ""
+
+
+@dataclasses.dataclass
+class Crate(Box[list[T]], Generic[T]):
+    spare: T | None = None
+
+
+@pydantic.dataclasses.dataclass
+class Tin(Generic[T]):
+    item: T = Field(alias="content")
+
+
+class IntPair(Pair[int]):
+    right: str
+
+
+class Repo(Generic[T]):
+    def put(self, items: list[T], page: Page[T] | None = None):
+        return items
+
+    __call__ = put
+
+
+class IntRepo(Repo[int]): ...
+
+
+class Dose(BaseModel, json_schema_extra={"required": ["drug", "mg"], "examples": [{}]}):
+    drug: str = "a"
+    mg: int = Field(1, json_schema_extra={"maximum": 5})
+
+
+class Either(BaseModel, json_schema_extra={"minProperties": 1}):
+    a: int = 0
+    b: int = 0
+
+
+@pydantic.with_config(ConfigDict(str_max_length=2))
+class Code(TypedDict):
+    code: str
+
+
+def look_up(**keys: Unpack[Code]):
+    return keys
+
+
+def pair_up(**sides: Unpack[Pair[int]]):
+    return sides
+
+
+@pydantic.validate_call(config=ConfigDict(str_max_length=2))
+def dial(code: str):
+    return code
+
+
+class Phone:
+    @pydantic.validate_call(config=ConfigDict(str_max_length=2))
+    def dial(self, code: str):
+        return code
+
+
+def greet(user: str, **others):
+    return user
+
+
+AB, ABC = {"code": "ab"}, {"code": "abc"}
 OSLO, WEEK = {"city": "Oslo"}, functools.partial(forecast, days=7)
 IN_OSLO = functools.update_wrapper(functools.partial(forecast, "Oslo"), forecast)
 
@@ -159,6 +227,35 @@ IN_OSLO = functools.update_wrapper(functools.partial(forecast, "Oslo"), forecast
             Shelf("a", 1),
             [{}, {"count": 0}, {"count": 1, "code": "long"}],
         ),
+        (functools.partial(Box[int]), "Box_int", {"item": 4}, Box(4), [{}, {"item": "four"}]),
+        (
+            functools.partial(Crate[int], spare=1),
+            "Crate_int",
+            {"item": [4]},
+            Crate([4], 1),
+            [{"item": ["a"]}],
+        ),
+        (functools.partial(Tin[int]), "Tin_int", {"content": 4}, Tin(content=4), [{"content": "a"}]),
+        (functools.partial(Annotated[Line, "a line"], shop="a"), "Line", {"count": 1}, Line("a", 1), [{}]),
+        (functools.partial(Style, colour="a"), "Style", {"width": 1}, {"colour": "a", "width": 1}, [{}]),
+        (functools.partial(Dose, drug="b"), "Dose", {"mg": 5}, Dose(drug="b", mg=5), [{}, {"mg": 6}]),
+        (functools.partial(greet, user="a"), "greet", {}, "a", [{"user": "b"}]),
+        (IntBox, "IntBox", {"item": 4}, IntBox(4), [{}, {"item": "four"}]),
+        (Crate[int], "Crate_int", {"item": [4]}, Crate([4]), [{"item": 4}, {"item": [4], "spare": [4]}]),
+        (IntPair, "IntPair", {"left": 4, "right": ""}, {"left": 4, "right": ""}, [{"left": "", "right": ""}]),
+        (
+            IntRepo().put,
+            "put",
+            {"items": [1]},
+            [1],
+            [{"items": ["a"]}, {"items": [], "page": {"items": [""]}}],
+        ),
+        (Repo[int](), "Repo", {"items": [1]}, [1], [{"items": ["a"]}]),
+        (pair_up, "pair_up", {"left": 4}, {"left": 4}, [{"left": "four"}]),
+        (look_up, "look_up", AB, AB, [ABC]),
+        (logged(dial), "dial", AB, "ab", [ABC]),
+        (Phone().dial, "dial", AB, "ab", [ABC]),
+        (Either, "Either", {"b": 1}, Either(b=1), [{}]),
         (functools.partial(share, exact=None), "share", {"parts": 3}, 3, [{"parts": "3"}]),
         (draw, "draw", {"shape": "a", "width": 2}, ("a", {"width": 2}), [{"shape": "a"}]),
         (functools.partial(draw, width=1), "draw", {"shape": "a"}, ("a", {"width": 1}), [{"width": 2}]),
@@ -216,6 +313,8 @@ ONE = {"type": "object", "properties": {"n": INTEGER}, "required": ["n"]}
         ),
         (definition({"a": {"items": {"properties": {"n": NEEDED}}}}), [{"a": [{"n": 1}]}], [{"a": [{}]}]),
         (definition({"required": NEEDED, "properties": INTEGER}), [{"required": 1}], [{"properties": 1}]),
+        (definition({"a": {"type": "array", "items": NEEDED}}), [{}, {"a": [1]}], [{"a": ["1"]}]),
+        (definition({"n": {"$ref": "#/$defs/n"}}, **{"$defs": {"n": NEEDED}}), [{"n": 1}], [{}, {"n": "1"}]),
         ({"name": "f", "inputSchema": ONE, "annotations": {"title": "F"}}, [{"n": 1}], [{}]),
         ({"name": "f", "parameters": None, "inputSchema": ONE}, [{"n": 1}], [{}]),
         ({"name": "f", "type": "custom", "input_schema": ONE}, [{"n": 1}], [{}]),
@@ -247,6 +346,7 @@ def old_field(count: int = v1.Field(1, ge=0)): ...
 def old_model(stock: Old): ...
 def old_items(counts: list[Annotated[int, v1.Field(ge=0)]]): ...
 def blind(*args, **kwargs): ...
+def mixed(name: str, **keys: Unpack[Code]): ...
 def unknown(exact: "Fraction"): ...
 
 
@@ -266,7 +366,13 @@ def unknown(exact: "Fraction"): ...
         (list[int], "not written as an object"),
         (RootModel[int | str], "not written as an object"),
         (blind, "arguments are unknown"),
-        (functools.partial(Box[int]), "arguments are unknown"),
+        (functools.partial(blind, days=7), "arguments are unknown"),
+        (functools.partial(blind, "Oslo"), "arguments are unknown"),
+        (functools.partial(Annotated[Line, Field(min_length=1)], "a"), "the Annotated around Line"),
+        (functools.partial(Either, a=1), "minProperties in the json_schema_extra"),
+        (mixed, "the configuration of Code"),
+        ({"name": "f", "parameters": {"id": "integer"}}, "'id' is not a keyword"),
+        ({"name": "f", "parameters": {"title": "str", "description": "str"}}, "'title' is not a keyword"),
         (unknown, "Fraction"),
         ({"name": "f", "params": ONE}, "'params' is not one of its known keys"),
         ({"name": "f", "format": {"type": "grammar"}}, "'format' is not one of its known keys"),
@@ -284,6 +390,30 @@ def test_what_would_vanish_is_refused(tool, words):
     with pytest.raises(ma.GrammarError, match=words) as raised:
         ma.tools([tool])
     assert raised.value.pointer.startswith("/0")
+
+
+@pytest.mark.parametrize(
+    ("tool", "words"),
+    [
+        (definition({"address": {"city": INTEGER}}), "/properties/address: 'city' is not a keyword"),
+        (
+            definition({"a": {"items": {"type": "object", "id": "integer"}}}),
+            "/a/items: 'id' is not a keyword",
+        ),
+        ({"name": "f", "parameters": {"title": "What to call it"}}, "nothing here constrains"),
+        ({"name": "f", "parameters": {"default": INTEGER}}, "nothing here constrains"),
+    ],
+)
+def test_what_may_be_a_table_of_fields_is_reported(tool, words):
+    with pytest.warns(ma.SchemaWarning, match=words):
+        ma.tools([tool])
+
+
+@pytest.mark.filterwarnings("error")
+def test_annotations_are_not_taken_for_a_table_of_fields():
+    anything = {"description": "Any value.", "default": {"a": 1}, "units": "m", "x-ui": {"rows": 2}}
+    tool = definition({"a": anything, "o": {"type": "object"}}, title="list")
+    assert ma.tools([tool]).matches(call("f", {"a": 1, "o": {"k": 1}}))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
@@ -396,6 +526,35 @@ def test_the_rest_of_a_docstring_stays_in_the_description(style, rest):
 
     convert.__doc__ = f"Convert money.{DOCSTRINGS[style]}\n\n{rest}"
     assert shown(convert)["description"] == f"Convert money.\n\n{rest}"
+
+
+@pytest.mark.parametrize(
+    ("text", "description"),
+    [
+        ("Go.\n\nArgs:\n    a: One, two.\n    b: Three.\n\nRaises:\n    ValueError if a is odd.", "Go."),
+        ("Go.\n\nArgs:\n    a: One, two.\n\nKeyword Args:\n    b (:obj:`int`): Three.", "Go."),
+        ("Args:\n        a: One,\n            two.\n        b: Three.\n    ", ""),
+        ("Go.\nArgs:\na: One, two.\nb: Three.\nReturns:\n    A sum.", "Go."),
+        ("Go.\n\nArgs:\n    a (int): One,\n    two.\n    b: Three.", "Go."),
+        ("Args:\n  Both count\n  a: One, two.\n  b: Three.\nGo.", None),
+        ("Go.\n\n:param Dict[str, int] a: One,\ntwo.\n:param b: Three.\n:raises A or B: Never.", "Go."),
+        ("Go.\n\n@param a: One, two.\n@param b: Three.\n\nAsk first.", "Go.\n\nAsk first."),
+        ("Go.\n\nArgs\n---\na\n    One, two.\n\nOther Parameters\n---\nb : int\n    Three.", "Go."),
+    ],
+)
+def test_an_untidy_docstring_still_describes_the_arguments(text, description):
+    def function(a: int, b: int): ...
+
+    class Callable:
+        def __call__(self, a: int, b: int): ...
+
+    function.__doc__ = Callable.__call__.__doc__ = text
+    for told in map(shown, (function, Callable())):
+        assert [each["description"] for each in told["parameters"]["properties"].values()] == [
+            "One, two.",
+            "Three.",
+        ]
+        assert told["description"] == (text if description is None else description)
 
 
 def test_each_tool_has_its_own_description():
