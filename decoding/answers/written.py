@@ -124,7 +124,7 @@ class Written:
         return math.exp(sum(-math.inf if score is None else score.logprob for score in scores))
 
     def opens_a_list(self, node: Node) -> bool:
-        return is_list_opening(self._pieces[self.positions(node).start]) and node.kind == "string"
+        return node.kind == "string" and is_list_opening(self._pieces[self.positions(node).start])
 
     def respelled(self, offset: int, data: bytes) -> tuple[int, list[int]]:
         """How many tokens stay if `data` replaces all from `offset` on, and the tokens that follow."""
