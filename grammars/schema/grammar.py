@@ -114,7 +114,21 @@ class JsonGrammar(Grammar):
         ]
 
     def describe(self, version: int | None = None) -> str:
-        return schema_sentence(self.document) if version is None else describe_schema(self.document, version)
+        if version is None:
+            return schema_sentence(self.document)
+        return describe_schema((self.as_first_released if version == 1 else self).document, version)
+
+    @cached_property
+    def as_first_released(self) -> JsonGrammar:
+        """The grammar that the rows of a version 1 job file were written under."""
+        if self.origin.type is None:
+            return self
+        from ..types import first_schema
+
+        if (schema := first_schema(self.origin.type, self.options.extra_keys)) == self.document.schema():
+            return self
+        document = self.document._replace(data=snapshot(schema, self.options.limits))
+        return JsonGrammar(document, schema, self.origin)
 
     @cached_property
     def in_any_layout(self) -> Grammar:

@@ -66,7 +66,12 @@ class SchemaPart(Grammar):
         return self._as_json.partial_reader() if self._style is None else Rereader(lambda text: None)
 
     def describe(self, version: int | None = None) -> str:
-        return describe_schema(self._document, version)
+        document = self._document
+        if version == 1 and self._type is not None:
+            from ..types import first_schema
+
+            document = document._replace(data=snapshot(first_schema(self._type), document.options.limits))
+        return describe_schema(document, version)
 
     def xgrammar_schema(self) -> Any:
         return self.schema

@@ -29,6 +29,7 @@ __all__ = [
     "class_constraints",
     "default_keyword",
     "explain_type",
+    "first_schema",
     "read_type",
 ]
 
@@ -69,6 +70,11 @@ def read_type(tp: Any, extra_keys: bool | None = None, unconstrained: tuple[type
     if not reader.reads_clock:
         _readings.put(key, reading, 16_384 + 32 * len(repr(reading.schema)))
     return reading
+
+
+def first_schema(tp: Any, extra_keys: bool | None = None) -> dict[str, Any]:
+    """Without any class's own `json_schema_extra`, which is how version 1 job files saw the type."""
+    return read_type(tp, extra_keys, tuple(read_type(tp, extra_keys).constrained)).schema
 
 
 def explain_type(tp: Any, unconstrained: tuple[type, ...] = ()) -> dict[str, Any]:

@@ -83,3 +83,14 @@ def test_a_decorators_job_file_resumes_whole_and_only_for_its_inputs(release, ll
     llm.statistics(reset=True)
     assert stored.run_batch(llm, path) == values
     assert llm.statistics().requests == 0
+
+
+def test_a_job_from_before_a_class_level_json_schema_extra_was_enforced_resumes(llm, tmp_path, monkeypatch):
+    class Parcel(stored.Parcel, json_schema_extra={"required": ["grams"]}):
+        """What was sent."""
+
+    path = Path(shutil.copy(Path(__file__).parent / "a1118a6" / "jobs" / "decorator.jsonl", tmp_path))
+    monkeypatch.setattr(stored, "Parcel", Parcel)
+    texts = [row["text"] for row in ma.read_job(path)]
+    assert not all(map(ma.json_schema(Parcel).matches, texts))
+    assert stored.run_batch(llm, path) == list(map(Parcel.model_validate_json, texts))

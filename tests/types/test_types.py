@@ -107,6 +107,13 @@ def test_a_models_json_schema_extra_that_cannot_hold_is_reported(extra):
     assert grammar.matches('{"b": 1, "inner": {}}') and not grammar.matches('{"inner": {}}')
 
 
+def test_a_models_json_schema_extra_is_not_in_the_wording_that_job_files_are_keyed_on():
+    narrowed, bare = with_extra({"required": ["b"]}), with_extra(None)
+    for make in (ma.json_schema, lambda model: ma.tools([model])):
+        assert make(narrowed).describe(version=1) == make(bare).describe(version=1)
+        assert make(narrowed).describe() != make(bare).describe()
+
+
 def test_a_model_with_quotes_keeps_its_json_schema_extra():
     grammar = ma.json_schema(with_extra({"required": ["b"]}, word=(ma.Quoted, ...)), source="one two")
     assert grammar.matches('{"b": 1, "word": "two"}') and not grammar.matches('{"word": "two"}')

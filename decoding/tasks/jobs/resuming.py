@@ -134,6 +134,8 @@ class Job:
             return True
         if grammar.needs_source and line.get("settings", {}).get("constraint") == self.settings["constraint"]:
             return True  # a source may have a longer number than a model is free to write
+        if "version" not in line and isinstance(grammar, JsonGrammar):
+            grammar = grammar.as_first_released
         return grammar.matches(line["text"])
 
     def _is_same_model(self, line: Line) -> bool:
