@@ -5,9 +5,9 @@ Pydantic never checks those keywords, so a class may have faulty ones, and is so
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from ..cache import Cache
 from ..errors import GrammarError
 from ..limits import DEFAULT_LIMITS
 from .context import Options
@@ -17,6 +17,8 @@ from .quotes.narrowing import Marked
 
 if TYPE_CHECKING:
     from ..types import TypeReading
+
+_faults: Cache[bytes, str] = Cache()
 
 
 def enforceable_type(
@@ -33,10 +35,13 @@ def enforceable_type(
     return reading
 
 
-@lru_cache(maxsize=32)
-def _fault(data: bytes) -> str | None:
+def _fault(data: bytes) -> str:
+    """Why a schema cannot be lowered, or "" if it can."""
+    if (known := _faults.get(data)) is not None:
+        return known
+    cause = ""
     try:
         Document(data, None, Options(plain_integers=True)).lower(lowering=Marked)
     except GrammarError as error:
-        return error.cause
-    return None
+        cause = error.cause
+    return _faults.put(data, cause, 512 + len(data) + len(cause))
