@@ -16,6 +16,7 @@ from typing_extensions import is_typeddict
 from ..errors import GrammarError
 from ..limits import Limits
 from ..schema import enforceable_type
+from ..types import is_generated_docstring
 from .docstrings import read_docstring
 from .generics import class_of, lineage, unwrapped
 from .parameters import read_parameters
@@ -89,10 +90,7 @@ def _construct(cls: type, arguments: dict[str, Any]) -> Any:
 
 
 def _without_generated_text(tool: Tool, cls: Any) -> Tool:
-    """A dataclass with no docstring is given its signature as one."""
-    is_dataclass = isinstance(cls, type) and dataclasses.is_dataclass(cls)
-    is_generated = is_dataclass and tool.text.startswith(f"{cls.__name__}(")
-    return dataclasses.replace(tool, description="") if is_generated else tool
+    return dataclasses.replace(tool, description="") if is_generated_docstring(tool.text, cls) else tool
 
 
 def _is_object(schema: Mapping[str, Any], definitions: Mapping[str, Any]) -> bool:

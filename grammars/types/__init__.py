@@ -16,7 +16,7 @@ from pydantic_core import SchemaError
 from ..cache import Cache
 from ..errors import GrammarError
 from ..limits import DEFAULT_LIMITS
-from .annotations import check_no_v1_inside, check_not_v1, class_constraints
+from .annotations import check_no_v1_inside, check_not_v1, class_constraints, is_generated_docstring
 from .explained import ExplainingReader, default_keyword
 from .quoted import Quoted
 from .reader import Reader
@@ -30,6 +30,7 @@ __all__ = [
     "default_keyword",
     "explain_type",
     "first_schema",
+    "is_generated_docstring",
     "read_type",
 ]
 

@@ -105,9 +105,13 @@ def narrowed(schema: Schema, constraints: Schema) -> Schema:
     return schema | {"allOf": [*schema.get("allOf", ()), rest]} if rest else schema
 
 
+def is_generated_docstring(text: str, cls: Any) -> bool:
+    """A dataclass with no docstring is given its signature as one."""
+    return isinstance(cls, type) and dataclasses.is_dataclass(cls) and text.startswith(f"{cls.__name__}(")
+
+
 def described(schema: Schema, cls: type | None) -> Schema:
     doc = vars(cls).get("__doc__") if cls else None
-    is_generated = cls and dataclasses.is_dataclass(cls) and (doc or "").startswith(f"{cls.__name__}(")
-    if not doc or is_generated or doc == "An enumeration.":
+    if not doc or is_generated_docstring(doc, cls) or doc == "An enumeration.":
         return schema
     return {"description": inspect.cleandoc(doc)} | schema
