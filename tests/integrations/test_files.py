@@ -7,8 +7,8 @@ import pytest
 
 from maskahead import GrammarError
 from maskahead.integrations.cli.constraint_files import read_grammar, read_schema
-from maskahead.integrations.cli.prompts import Columns, read_prompts
-from maskahead.integrations.cli.text_files import FileError
+from maskahead.integrations.cli.prompts import Columns, PromptFile, rows_of
+from maskahead.integrations.cli.text_files import FileError, read_rough_text
 
 PROMPTS = ['Hello, café "one"', "Two; three"]
 CSV = 'id,prompt\n1,"Hello, café ""one"""\n2,Two; three\n'
@@ -29,6 +29,10 @@ SAVED_AS = {
     "ctrl-z": lambda text: text.encode() + b"\x1a",
     "fenced": lambda text: f"```text\n{text}```\n".encode(),
 }
+
+
+def read_prompts(path, columns=None, *, format=None, encoding=None):
+    return rows_of(PromptFile(path, read_rough_text(path, encoding), format), columns or Columns())
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..text_files import UNDECODED_CAUSE, FileError, read_rough_text, warn_about
+from ..text_files import UNDECODED_CAUSE, FileError, warn_about
 from .columns import USUAL_NAMES, Columns, Template, as_text
 from .json_records import json_rows, record_keys
 from .rows import PromptRow, filled_lines
@@ -19,7 +19,6 @@ __all__ = [
     "PromptRow",
     "Template",
     "as_text",
-    "read_prompts",
     "rows_of",
 ]
 
@@ -53,12 +52,6 @@ class PromptFile:
         if self.format == "jsonl":
             return tuple(record_keys(self.text))
         return tuple(header_cells(self.text, template.names or template.braced))
-
-
-def read_prompts(
-    path: str, columns: Columns | None = None, *, format: str | None = None, encoding: str | None = None
-) -> list[PromptRow]:
-    return rows_of(PromptFile(path, read_rough_text(path, encoding), format), columns or Columns())
 
 
 def rows_of(file: PromptFile, columns: Columns) -> list[PromptRow]:
